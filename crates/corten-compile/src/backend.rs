@@ -1,0 +1,58 @@
+//! What a processor must offer to run graphs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use corten_ir::{Error, Graph, Result, Tensor, Value, error};
+
+/// One processor, as one model uses it. It holds what that model's plans share, such as packed weights.
+pub trait Backend: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Whether it can compute this node. It is never asked about inputs, constants, sizes or views, which every
+    /// backend must take, and no node that it is asked about has an empty result.
+    fn supports(&self, graph: &Graph, value: Value) -> bool;
+
+    /// Prepares a graph of nodes that it supports. Questions asked of `graph.guards` become conditions of the plan.
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>>;
+}
+
+/// A compiled graph. Several threads may run it at once.
+pub trait Program: Send + Sync {
+    /// Computes the graph's outputs for the call that has these `symbols`, which pass the plan's guards.
+    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// A few words on each step, in the order in which they run.
+    fn steps(&self) -> Vec<String>;
+}
+
+/// The arithmetic that a backend may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// The types that the model declares.
+    #[default]
+    Exact,
+    /// `float32` tensors may be held as `float16`. Sums, norms and softmax stay in `float32`.
+    F16,
+    /// As `F16`, with `bfloat16`.
+    BF16,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Exact => "exact",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+        })
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [Self::Exact, Self::F16, Self::BF16].into_iter().find(|precision| precision.to_string() == name);
+        known.ok_or_else(|| error!(Input, "unknown precision {name:?}: use exact, f16 or bf16"))
+    }
+}

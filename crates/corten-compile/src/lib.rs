@@ -1,0 +1,20 @@
+//! From a graph to something that runs: rewrites, partitioning among backends, and what backends share.
+
+#![forbid(unsafe_code)]
+
+mod backend;
+mod cache;
+mod memory;
+mod partition;
+mod plan;
+mod reference;
+mod rewrite;
+mod uses;
+
+pub use backend::{Backend, Precision, Program};
+pub use cache::{Recent, WeightCache};
+pub use memory::{Arena, Block};
+pub use plan::{Plan, PlannedStep};
+pub use reference::Reference;
+pub use rewrite::{optimize, rewrite};
+pub use uses::Uses;

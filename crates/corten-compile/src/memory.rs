@@ -1,0 +1,89 @@
+//! Lays a program's temporary tensors out in one arena, and checks the result independently.
+
+use corten_ir::{Result, ensure, error};
+
+/// Memory that is needed from the step that first writes it to the step that last reads it.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub bytes: usize,
+    pub first: usize,
+    pub last: usize,
+}
+
+/// Where each block starts, and the size of the whole.
+#[derive(Clone, Debug, Default)]
+pub struct Arena {
+    pub offsets: Vec<usize>,
+    pub bytes: usize,
+}
+
+impl Arena {
+    /// Places `blocks`, which are sorted by their first step, each in the lowest gap that is free when it starts.
+    ///
+    /// Low gaps were used last, so a step tends to write to memory that is still in cache.
+    pub fn plan(blocks: &[Block], alignment: usize) -> Result<Self> {
+        let mut arena = Self::default();
+        // The start, end and last step of each live block, by address.
+        let mut live: Vec<(usize, usize, usize)> = Vec::new();
+        for block in blocks {
+            live.retain(|&(_, _, last)| last >= block.first);
+            let bytes = block.bytes.next_multiple_of(alignment);
+            let gap_start = |gap: usize| gap.checked_sub(1).map_or(0, |below| live[below].1);
+            let gap = (0..live.len()).find(|&gap| live[gap].0 - gap_start(gap) >= bytes).unwrap_or(live.len());
+            let start = gap_start(gap);
+            let end = start
+                .checked_add(bytes)
+                .ok_or_else(|| error!(Memory, "the model's tensors exceed the address space"))?;
+            live.insert(gap, (start, end, block.last));
+            arena.offsets.push(start);
+            arena.bytes = arena.bytes.max(end);
+        }
+        Ok(arena)
+    }
+
+    /// Proves that every block lies inside the arena, and that no two which are live at once overlap.
+    pub fn check(&self, blocks: &[Block]) -> Result<()> {
+        let span = |index: usize| self.offsets[index]..self.offsets[index] + blocks[index].bytes;
+        let mut order: Vec<usize> = (0..blocks.len()).filter(|&index| blocks[index].bytes > 0).collect();
+        order.sort_by_key(|&index| blocks[index].first);
+        for (position, &a) in order.iter().enumerate() {
+            ensure!(span(a).end <= self.bytes, Backend, "memory block {a} lies outside the arena");
+            for &b in order[position + 1..].iter().take_while(|&&b| blocks[b].first <= blocks[a].last) {
+                let apart = span(a).end <= span(b).start || span(b).end <= span(a).start;
+                ensure!(apart, Backend, "memory blocks {a} and {b} overlap while both are live");
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_lifetimes_never_overlap() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let block =
+                |first: usize| Block { bytes: rng.usize(..1000), first: first / 2, last: first / 2 + rng.usize(..6) };
+            let blocks: Vec<Block> = (0..40).map(block).collect();
+            let arena = Arena::plan(&blocks, 64).unwrap();
+            arena.check(&blocks).unwrap();
+            assert!(arena.offsets.iter().all(|offset| offset % 64 == 0));
+        }
+    }
+
+    #[test]
+    fn a_chain_needs_room_for_two_tensors() {
+        let blocks: Vec<Block> = (0..10).map(|first| Block { bytes: 128, first, last: first + 1 }).collect();
+        assert_eq!(Arena::plan(&blocks, 64).unwrap().bytes, 256);
+    }
+
+    #[test]
+    fn the_checker_finds_an_overlap() {
+        let blocks = [Block { bytes: 100, first: 0, last: 1 }, Block { bytes: 100, first: 1, last: 2 }];
+        let error = Arena { offsets: vec![0, 64], bytes: 200 }.check(&blocks).unwrap_err();
+        assert!(error.to_string().contains("overlap"));
+    }
+}

@@ -1,0 +1,59 @@
+//! Rewrites that suit every backend. Each matches structure, and changes no result beyond rounding.
+
+mod affine;
+mod attention;
+mod fuse;
+mod matching;
+mod norms;
+mod simplify;
+mod sink;
+
+use corten_ir::{Graph, Result, Value};
+
+use crate::Uses;
+
+/// Turns a graph as an importer built it into the form that backends expect.
+///
+/// Patterns are found first, while each map is still one operation. Then views sink below the maps, which leaves
+/// convolutions next to their biases and activations, so that those can fold and fuse.
+pub fn optimize(graph: &Graph) -> Result<Graph> {
+    let graph = rewrite(graph, |new, _, value| {
+        for find in [norms::find_norm, norms::find_softmax, attention::find] {
+            if let Some(found) = find(new, value)? {
+                return Ok(found);
+            }
+        }
+        Ok(value)
+    })?;
+    let graph = rewrite(&graph, |new, _, value| sink::sink_views(new, value))?;
+    fuse::fuse_maps(&affine::fold_into_weights(&graph)?)
+}
+
+/// Copies `graph` node by node. `rule` is given the new graph, a node of the old one and its copy, and returns the
+/// value that the node's users shall see: the copy, or something of equal type that it builds.
+pub fn rewrite(graph: &Graph, mut rule: impl FnMut(&mut Graph, Value, Value) -> Result<Value>) -> Result<Graph> {
+    rebuild(graph, |new, old, moved| {
+        let inputs: Vec<Value> = graph[old].inputs.iter().map(|&input| moved(input)).collect();
+        let copy = new.add_like(&graph[old], &inputs)?;
+        rule(new, old, copy).map(Some)
+    })
+}
+
+/// Builds a new graph from the needed nodes of `graph`. `build` may skip a node that no later one will ask for.
+fn rebuild(
+    graph: &Graph,
+    mut build: impl FnMut(&mut Graph, Value, &dyn Fn(Value) -> Value) -> Result<Option<Value>>,
+) -> Result<Graph> {
+    let (mut new, uses) = (graph.sibling(), Uses::of(graph));
+    let mut moved: Vec<Option<Value>> = Vec::new();
+    let find = |moved: &[Option<Value>], old: Value| moved[old.index()].expect("a skipped node has no users");
+    for old in graph.values() {
+        new.origin = graph[old].origin.clone();
+        let built = if uses.is_needed(old) { build(&mut new, old, &|old| find(&moved, old))? } else { None };
+        moved.push(built);
+    }
+    new.outputs = graph.outputs.iter().map(|&output| find(&moved, output)).collect();
+    new.reads = graph.reads.clone();
+    new.reads.iter_mut().for_each(|read| read.value = find(&moved, read.value));
+    Ok(new)
+}

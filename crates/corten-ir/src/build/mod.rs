@@ -1,0 +1,76 @@
+//! The methods that add nodes to a [`Graph`]. Each holds its primitive's shape rule.
+
+mod constants;
+mod layers;
+mod maps;
+mod movement;
+mod sizes;
+mod views;
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use crate::{DType, Dim, Graph, Layout, Op, Result, Type, Value, ensure};
+
+/// No tensor may hold more elements, which keeps all size arithmetic far from overflow.
+const MOST_ELEMENTS: i64 = 1 << 40;
+
+impl Graph {
+    pub fn input(&mut self, number: usize, ty: Type) -> Value {
+        self.intern(Op::Input(number), &[], ty)
+    }
+
+    /// Adds a node whose result type the caller has worked out, folding it if it can be known now.
+    pub fn add(&mut self, op: Op, inputs: &[Value], mut ty: Type) -> Result<Value> {
+        self.settle(&mut ty.shape)?;
+        if ty.shape.iter().any(|size| size.is(0)) {
+            return self.empty(ty.dtype, ty.shape);
+        }
+        let value = self.intern(op, inputs, ty);
+        match self.fold_if_small(value)? {
+            Some(folded) => Ok(folded),
+            None => Ok(self.fold_sizes(value)?.unwrap_or(value)),
+        }
+    }
+
+    /// Adds a node of another graph, on new inputs of the same types.
+    pub fn add_like(&mut self, node: &crate::Node, inputs: &[Value]) -> Result<Value> {
+        match &node.op {
+            Op::Input(_) | Op::Constant(_) | Op::Sizes(_) => Ok(self.intern(node.op.clone(), inputs, node.ty.clone())),
+            Op::View(layout) => self.view(inputs[0], layout.clone()),
+            Op::Map(expr) => self.map(expr, inputs, &node.ty.shape),
+            op => self.add(op.clone(), inputs, node.ty.clone()),
+        }
+    }
+
+    /// Checks a shape, and makes its zeros fixed. So a tensor is empty in all of a plan's calls or in none.
+    fn settle(&self, shape: &mut [Dim]) -> Result<()> {
+        let count = shape.iter().try_fold(1i64, |count, size| count.checked_mul(size.value.max(1)));
+        ensure!(shape.iter().all(|size| size.value >= 0), Model, "shape {shape:?} has a negative size");
+        ensure!(count.is_some_and(|count| count <= MOST_ELEMENTS), Memory, "shape {shape:?} is too large");
+        for size in shape.iter_mut().filter(|size| !self.guards.less(0, &**size)) {
+            *size = Dim::fixed(self.guards.pin(size));
+        }
+        Ok(())
+    }
+
+    /// A tensor without elements, which depends on nothing.
+    fn empty(&mut self, dtype: DType, shape: Vec<Dim>) -> Result<Value> {
+        let zero = self.scalar(dtype, 0i64)?;
+        let layout = Layout::new(shape.clone(), vec![Dim::ZERO; shape.len()], Dim::ZERO);
+        Ok(self.intern(Op::View(layout), &[zero], Type::new(dtype, shape)))
+    }
+
+    fn check_axis(&self, value: Value, axis: usize) -> Result<()> {
+        ensure!(axis < self.rank(value), Model, "shape {:?} has no axis {axis}", self.shape(value));
+        Ok(())
+    }
+
+    fn common_dtype(&self, values: &[Value]) -> Result<DType> {
+        let dtype = self.dtype(values[0]);
+        for other in values.iter().map(|&value| self.dtype(value)) {
+            ensure!(other == dtype, Model, "operands have different types, {dtype} and {other}");
+        }
+        Ok(dtype)
+    }
+}

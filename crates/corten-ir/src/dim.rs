@@ -1,0 +1,184 @@
+//! Sizes that may differ from call to call.
+
+use alloc::borrow::Cow;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::{fmt, iter, ops};
+
+use crate::polynomial::{Polynomial, floor_div};
+
+/// An integer formula over a call's sizes, with its value in the call being lowered.
+///
+/// `==` compares formulas: true means equal in every call, false means nothing. To learn about the value, ask
+/// [`Guards`](crate::Guards), which remembers the answer as a condition of the plan. `/` rounds down.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Dim {
+    pub(crate) value: i64,
+    pub(crate) formula: Option<Arc<Polynomial>>,
+}
+
+impl Dim {
+    pub const ZERO: Self = Self::fixed(0);
+    pub const ONE: Self = Self::fixed(1);
+
+    pub const fn fixed(value: i64) -> Self {
+        Self { value, formula: None }
+    }
+
+    /// The call's size number `index`, which is `value` this time.
+    pub fn symbol(index: usize, value: i64) -> Self {
+        Self::new(value, Polynomial::symbol(index))
+    }
+
+    fn new(value: i64, formula: Polynomial) -> Self {
+        formula.as_constant().map_or_else(|| Self { value, formula: Some(Arc::new(formula)) }, Self::fixed)
+    }
+
+    /// The value, if it is the same in every call.
+    pub fn as_fixed(&self) -> Option<i64> {
+        self.formula.is_none().then_some(self.value)
+    }
+
+    /// Whether this is `value` in every call.
+    pub fn is(&self, value: i64) -> bool {
+        self.as_fixed() == Some(value)
+    }
+
+    /// The value in the call that has these sizes.
+    pub fn evaluate(&self, symbols: &[i64]) -> i64 {
+        self.formula.as_ref().map_or(self.value, |formula| formula.evaluate(symbols))
+    }
+
+    /// The quotient, if the division leaves no remainder in any call.
+    pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
+        let quotient = self / divisor;
+        (&quotient * divisor == *self).then_some(quotient)
+    }
+
+    pub fn ceil_div(&self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        (self + &divisor - 1) / divisor
+    }
+
+    fn polynomial(&self) -> Cow<'_, Polynomial> {
+        self.formula.as_deref().map_or_else(|| Cow::Owned(Polynomial::constant(self.value)), Cow::Borrowed)
+    }
+
+    fn combine(&self, other: &Self, value: i64, formula: fn(&Polynomial, &Polynomial) -> Polynomial) -> Self {
+        match (&self.formula, &other.formula) {
+            (None, None) => Self::fixed(value),
+            _ => Self::new(value, formula(&self.polynomial(), &other.polynomial())),
+        }
+    }
+}
+
+macro_rules! arithmetic {
+    ($($operator:ident $method:ident: $value:expr, $formula:expr;)+) => {$(
+        impl<T: Into<Dim>> ops::$operator<T> for &Dim {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                let other = other.into();
+                self.combine(&other, $value(self.value, other.value), $formula)
+            }
+        }
+
+        impl<T: Into<Dim>> ops::$operator<T> for Dim {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                (&self).$method(other)
+            }
+        }
+    )+};
+}
+
+arithmetic! {
+    Add add: i64::wrapping_add, |a, b| a.clone().add_scaled(b, 1);
+    Sub sub: i64::wrapping_sub, |a, b| a.clone().add_scaled(b, -1);
+    Mul mul: i64::wrapping_mul, Polynomial::multiply;
+    Div div: floor_div, Polynomial::floor_div;
+}
+
+impl From<&Dim> for Dim {
+    fn from(dim: &Dim) -> Self {
+        dim.clone()
+    }
+}
+
+macro_rules! from_integers {
+    ($($integer:ty),+) => {$(
+        impl From<$integer> for Dim {
+            fn from(value: $integer) -> Self {
+                Self::fixed(value as i64)
+            }
+        }
+    )+};
+}
+
+from_integers!(i32, i64, usize);
+
+impl<T: Into<Dim>> iter::Product<T> for Dim {
+    fn product<I: Iterator<Item = T>>(factors: I) -> Self {
+        factors.fold(Self::ONE, |product, factor| product * factor)
+    }
+}
+
+impl<T: Into<Dim>> iter::Sum<T> for Dim {
+    fn sum<I: Iterator<Item = T>>(terms: I) -> Self {
+        terms.fold(Self::ZERO, |sum, term| sum + term)
+    }
+}
+
+/// Prints the value in the call being lowered, which is what an error message needs; `{:#?}` prints the formula.
+impl fmt::Debug for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.formula {
+            Some(formula) if f.alternate() => write!(f, "{formula:?}"),
+            _ => write!(f, "{}", self.value),
+        }
+    }
+}
+
+/// A shape from plain numbers.
+pub fn dims<T: Into<Dim> + Clone>(sizes: &[T]) -> Vec<Dim> {
+    sizes.iter().cloned().map(Into::into).collect()
+}
+
+/// A shape's sizes in the call that has these symbols.
+pub fn evaluate_shape(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {
+    shape.iter().map(|size| size.evaluate(symbols) as usize).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formulas_agree_with_plain_arithmetic_at_other_sizes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let later = [rng.i64(1..50), rng.i64(1..50)];
+            let mut pool: Vec<(Dim, i64)> = (0..2).map(|index| (Dim::symbol(index, 7), later[index])).collect();
+            pool.extend([-3, 2, 6].map(|value| (Dim::fixed(value), value)));
+            for _ in 0..6 {
+                let [(a, x), (b, y)] = [(); 2].map(|()| pool[rng.usize(..pool.len())].clone());
+                let (dim, expected) = match rng.u8(..4) {
+                    0 => (a + b, x + y),
+                    1 => (a - b, x - y),
+                    2 if y != 0 && !b.is(0) => (a / b, (x as f64 / y as f64).floor() as i64),
+                    _ => (a * b, x * y),
+                };
+                assert_eq!(dim.evaluate(&later), expected, "{dim:#?}");
+                pool.push((dim, expected));
+            }
+        }
+    }
+
+    #[test]
+    fn a_reshape_recovers_the_formula_that_it_left_out() {
+        let (height, width) = ((Dim::symbol(0, 9) - 1) / 2 + 1, Dim::symbol(1, 5) + 3);
+        assert_eq!((&height * &width * 12).exact_div(&(&width * 4)), Some(height * 3));
+        assert_eq!(width.exact_div(&Dim::fixed(2)), None);
+    }
+}

@@ -1,0 +1,114 @@
+//! Element types.
+
+use core::fmt;
+use core::ops::RangeInclusive;
+
+use half::{bf16, f16};
+
+macro_rules! dtypes {
+    ($($variant:ident $name:literal $size:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum DType { $($variant,)+ }
+
+        impl DType {
+            pub const ALL: &[DType] = &[$(DType::$variant,)+];
+
+            /// NumPy's name for the type.
+            pub const fn name(self) -> &'static str {
+                match self { $(DType::$variant => $name,)+ }
+            }
+
+            /// Bytes per element.
+            pub const fn size(self) -> usize {
+                match self { $(DType::$variant => $size,)+ }
+            }
+        }
+    };
+}
+
+dtypes! {
+    Bool "bool" 1,
+    U8 "uint8" 1,
+    I8 "int8" 1,
+    U16 "uint16" 2,
+    I16 "int16" 2,
+    U32 "uint32" 4,
+    I32 "int32" 4,
+    U64 "uint64" 8,
+    I64 "int64" 8,
+    F16 "float16" 2,
+    BF16 "bfloat16" 2,
+    F32 "float32" 4,
+    F64 "float64" 8,
+}
+
+impl DType {
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+    }
+
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// The values of an integer or boolean type.
+    pub const fn range(self) -> RangeInclusive<i128> {
+        let bits = 8 * self.size();
+        match self {
+            Self::Bool => 0..=1,
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => 0..=(1 << bits) - 1,
+            _ => -(1 << (bits - 1))..=(1 << (bits - 1)) - 1,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A Rust type that a tensor can hold.
+pub trait Element: bytemuck::NoUninit + Send + Sync {
+    const DTYPE: DType;
+
+    /// Reads one element from exactly its bytes, at any alignment.
+    fn read(bytes: &[u8]) -> Self;
+
+    /// Borrows the bytes as elements, if they are aligned and valid.
+    fn borrow(bytes: &[u8]) -> Option<&[Self]>;
+}
+
+macro_rules! elements {
+    ($($rust:ty: $dtype:ident,)+) => {$(
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+
+            #[inline]
+            fn read(bytes: &[u8]) -> Self {
+                bytemuck::pod_read_unaligned(bytes)
+            }
+
+            fn borrow(bytes: &[u8]) -> Option<&[Self]> {
+                bytemuck::try_cast_slice(bytes).ok()
+            }
+        }
+    )+};
+}
+
+elements! {
+    u8: U8, i8: I8, u16: U16, i16: I16, u32: U32, i32: I32, u64: U64, i64: I64,
+    f16: F16, bf16: BF16, f32: F32, f64: F64,
+}
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+
+    fn read(bytes: &[u8]) -> Self {
+        bytes[0] != 0
+    }
+
+    fn borrow(bytes: &[u8]) -> Option<&[Self]> {
+        bytemuck::checked::try_cast_slice(bytes).ok()
+    }
+}

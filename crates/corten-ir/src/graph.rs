@@ -1,0 +1,191 @@
+//! The graph: nodes in an order in which they can run.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::hash::Hash;
+use core::{fmt, ops};
+
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use crate::{DType, Dim, Guards, Layout, Op, Quantization, Result, Tensor};
+
+/// A node, and the tensor that it computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Value(usize);
+
+impl Value {
+    /// The node's position in its graph. Inputs come before their users.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub shape: Vec<Dim>,
+    pub quantization: Option<Arc<Quantization>>,
+}
+
+impl Type {
+    pub fn new(dtype: DType, shape: Vec<Dim>) -> Self {
+        Self { dtype, shape, quantization: None }
+    }
+}
+
+/// Identifies a computation. A constant has the same one in every plan of a model, so plans can share its packed form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint(u128);
+
+impl Fingerprint {
+    pub fn of(identity: &impl Hash) -> Self {
+        let mut hasher = SipHasher13::new();
+        identity.hash(&mut hasher);
+        Self(hasher.finish128().as_u128())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub ty: Type,
+    /// The result is the same in every call. Large ones stay unfolded until [`Graph::fold`] asks for them.
+    pub is_constant: bool,
+    pub fingerprint: Fingerprint,
+    /// The model's own name for the operator that this came from.
+    pub origin: Option<Arc<str>>,
+}
+
+/// Computes a value for the call being lowered, when a size depends on it.
+pub type Oracle = Rc<dyn Fn(&Graph, Value) -> Result<Tensor>>;
+
+/// An integer tensor whose elements become the symbols from `first_symbol` on. A plan pauses to read it.
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub value: Value,
+    pub first_symbol: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    by_fingerprint: BTreeMap<Fingerprint, Value>,
+    pub outputs: Vec<Value>,
+    pub reads: Vec<Read>,
+    pub guards: Guards,
+    /// Given to the nodes that are added next.
+    pub origin: Option<Arc<str>>,
+    /// Every symbol's value in the call being lowered.
+    pub(crate) symbols: Vec<i64>,
+    pub(crate) oracle: Option<Oracle>,
+}
+
+impl Graph {
+    /// An empty graph for a call whose inputs have these sizes.
+    pub fn new(symbols: Vec<i64>, oracle: Option<Oracle>) -> Self {
+        Self { symbols, oracle, ..Self::default() }
+    }
+
+    /// An empty graph for the same call, which adds to the same guards.
+    pub fn sibling(&self) -> Self {
+        Self { symbols: self.symbols.clone(), guards: self.guards.clone(), ..Self::default() }
+    }
+
+    /// Every symbol's value in the call being lowered: for running that call, never for deciding what to build.
+    pub fn call_symbols(&self) -> &[i64] {
+        &self.symbols
+    }
+
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator + use<> {
+        (0..self.nodes.len()).map(Value)
+    }
+
+    pub fn dtype(&self, value: Value) -> DType {
+        self[value].ty.dtype
+    }
+
+    pub fn shape(&self, value: Value) -> &[Dim] {
+        &self[value].ty.shape
+    }
+
+    pub fn rank(&self, value: Value) -> usize {
+        self.shape(value).len()
+    }
+
+    /// The number of elements.
+    pub fn count(&self, value: Value) -> Dim {
+        self.shape(value).iter().product()
+    }
+
+    pub fn is_empty(&self, value: Value) -> bool {
+        self.shape(value).iter().any(|size| size.is(0))
+    }
+
+    /// The shape, if it is the same in every call.
+    pub fn fixed_shape(&self, value: Value) -> Option<Vec<usize>> {
+        self.shape(value).iter().map(|size| Some(size.as_fixed()? as usize)).collect()
+    }
+
+    /// The tensor that `value` views and the layout that it reads; or `value` itself, dense.
+    pub fn viewed(&self, value: Value) -> (Value, Layout) {
+        match &self[value].op {
+            Op::View(layout) => (self[value].inputs[0], layout.clone()),
+            _ => (value, Layout::dense(self.shape(value))),
+        }
+    }
+
+    /// The values that must be computed: outputs, and what sizes are read from.
+    pub fn results(&self) -> impl Iterator<Item = Value> {
+        self.outputs.iter().copied().chain(self.reads.iter().map(|read| read.value))
+    }
+
+    /// For each node, whether one of `roots` needs it.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = Value>) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        let mut pending: Vec<Value> = roots.into_iter().collect();
+        while let Some(value) = pending.pop() {
+            if !core::mem::replace(&mut needed[value.0], true) {
+                pending.extend(&self[value].inputs);
+            }
+        }
+        needed
+    }
+
+    /// Appends a node exactly as given, or finds the equal one.
+    pub(crate) fn intern(&mut self, op: Op, inputs: &[Value], ty: Type) -> Value {
+        let sources: Vec<Fingerprint> = inputs.iter().map(|&input| self[input].fingerprint).collect();
+        let fingerprint = Fingerprint::of(&(&op, &ty, sources));
+        let is_constant = op.is_fixed()
+            && ty.shape.iter().all(|size| size.as_fixed().is_some())
+            && inputs.iter().all(|&input| self[input].is_constant);
+        *self.by_fingerprint.entry(fingerprint).or_insert_with(|| {
+            let origin = self.origin.clone();
+            self.nodes.push(Node { op, inputs: inputs.to_vec(), ty, is_constant, fingerprint, origin });
+            Value(self.nodes.len() - 1)
+        })
+    }
+}
+
+impl ops::Index<Value> for Graph {
+    type Output = Node;
+
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value.0]
+    }
+}
+
+/// One line per node that the results need.
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let needed = self.needed_by(self.results());
+        for (index, Node { op, inputs, ty, .. }) in self.nodes.iter().enumerate().filter(|&(index, _)| needed[index]) {
+            let inputs: Vec<usize> = inputs.iter().map(|input| input.0).collect();
+            writeln!(f, "{index}: {} {:?} = {inputs:?} {op:?}", ty.dtype, ty.shape)?;
+        }
+        writeln!(f, "outputs: {:?}", self.outputs)
+    }
+}

@@ -1,0 +1,44 @@
+//! What a model means: tensors, symbolic dimensions, a graph of few primitives, and the plain loop that defines each.
+//!
+//! A [`Graph`] is its own builder. Its methods check shapes, compose views, fold small constants and share equal
+//! nodes, so importers and rewrites only say what they want computed.
+
+#![no_std]
+#![deny(unsafe_code)]
+
+extern crate alloc;
+
+#[allow(unsafe_code)]
+mod buffer;
+mod build;
+mod dim;
+mod dtype;
+mod error;
+mod expr;
+mod graph;
+mod guards;
+mod layout;
+mod op;
+mod polynomial;
+mod quantization;
+pub mod reference;
+mod scalar;
+mod source;
+mod tensor;
+
+pub use buffer::Buffer;
+pub use dim::{Dim, dims, evaluate_shape};
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use expr::{Binary, Expr, Term, Unary};
+pub use graph::{Fingerprint, Graph, Node, Oracle, Read, Type, Value};
+pub use guards::{Guard, Guards};
+pub use layout::{Layout, Strided};
+pub use op::{Op, PadMode, Reduction, Window};
+pub use quantization::Quantization;
+pub use scalar::{Real, Scalar};
+pub use source::{Extent, Port, Source};
+pub use tensor::{Memory, Tensor};
+
+#[doc(hidden)]
+pub use alloc::format as __format;

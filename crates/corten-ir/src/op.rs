@@ -1,0 +1,188 @@
+//! The primitives. Every operator of every format is built from these, and a backend needs to know no others.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use crate::{Binary, DType, Dim, Expr, Layout, Real, Scalar, Tensor};
+
+/// What a node computes. Every node has one dense result, whose type and shape the node holds.
+///
+/// Images are channels last: `[batch, space.., channels]`.
+#[derive(Clone, Debug, Hash)]
+pub enum Op {
+    /// The graph's input with this number.
+    Input(usize),
+    Constant(Tensor),
+    /// A small integer tensor of formulas, such as a shape.
+    Sizes(Vec<Dim>),
+    /// `0, 1, 2, ..` as a vector of `int64`.
+    Iota,
+    /// Reads the input through a layout.
+    View(Layout),
+    /// Evaluates an expression per element. Every input has the result's shape.
+    Map(Expr),
+    /// The input's bytes under the node's type.
+    Reinterpret,
+    /// The real numbers that the input stands for, in the node's type: quantises, dequantises or both.
+    Convert,
+    Concat {
+        axis: usize,
+    },
+    /// Grows each axis to the node's shape, with `before` elements ahead of the input's.
+    Pad {
+        before: Vec<Dim>,
+        mode: PadMode,
+    },
+    /// `(data, indices)`: the indices' axes replace `axis`. Negative indices count from the end.
+    Gather {
+        axis: usize,
+    },
+    /// `(data [rows, ..], indices [n], updates [n, ..])`: replaces the indexed rows in order, or combines with them.
+    Scatter {
+        combine: Option<Binary>,
+    },
+    /// Folds the sorted `axes`, which stay with size one.
+    Reduce {
+        reduction: Reduction,
+        axes: Vec<usize>,
+    },
+    /// `(a [.., m, k], b [.., k, n])`, with equal leading axes.
+    MatMul,
+    /// `(image, weights [kernel.., channels / groups, filters])`.
+    Conv {
+        window: Window,
+        groups: usize,
+    },
+    /// The sum or maximum of each window, padding left out.
+    Pool {
+        reduction: Reduction,
+        window: Window,
+    },
+    /// Divides the last axis by `sqrt(mean(x²) + epsilon)`, after subtracting its mean if `centered`.
+    Norm {
+        centered: bool,
+        epsilon: Real,
+    },
+    /// Along the last axis.
+    Softmax,
+    /// `softmax(scale * q·kᵀ + bias)·v` per head, giving `[batch, queries, heads, value depth]`.
+    ///
+    /// `q` is `[batch, queries, heads, depth]`; `k` and `v` are `[batch, keys, groups, _]`, each group serving
+    /// consecutive heads; the optional bias is `[batch, heads, queries, keys]`. With `nan_is_zero`, weights that
+    /// would be NaN, as in a fully masked row, are zero.
+    Attention {
+        scale: Real,
+        nan_is_zero: bool,
+    },
+}
+
+impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Input(_) => "input",
+            Self::Constant(_) => "constant",
+            Self::Sizes(_) => "sizes",
+            Self::Iota => "iota",
+            Self::View(_) => "view",
+            Self::Map(_) => "map",
+            Self::Reinterpret => "reinterpret",
+            Self::Convert => "convert",
+            Self::Concat { .. } => "concat",
+            Self::Pad { .. } => "pad",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::Reduce { .. } => "reduce",
+            Self::MatMul => "matmul",
+            Self::Conv { .. } => "conv",
+            Self::Pool { .. } => "pool",
+            Self::Norm { centered: true, .. } => "layer norm",
+            Self::Norm { centered: false, .. } => "rms norm",
+            Self::Softmax => "softmax",
+            Self::Attention { .. } => "attention",
+        }
+    }
+
+    /// Whether the operation is the same in every call, given the same inputs and result shape.
+    pub(crate) fn is_fixed(&self) -> bool {
+        let fixed = |dims: &[Dim]| dims.iter().all(|dim| dim.as_fixed().is_some());
+        match self {
+            Self::Input(_) => false,
+            Self::Sizes(dims) | Self::Pad { before: dims, .. } => fixed(dims),
+            Self::View(layout) => fixed(&layout.strides) && layout.offset.as_fixed().is_some(),
+            Self::Conv { window, .. } | Self::Pool { window, .. } => fixed(&window.before),
+            _ => true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PadMode {
+    Constant(Scalar),
+    /// Repeats the border element.
+    Edge,
+    /// Mirrors about the border element.
+    Reflect,
+    /// Mirrors about the border, so that the border element appears twice.
+    Symmetric,
+    Wrap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    Mean,
+    Product,
+    Min,
+    Max,
+}
+
+impl Reduction {
+    /// How two partial results join.
+    pub fn combine(self) -> Binary {
+        match self {
+            Self::Sum | Self::Mean => Binary::Add,
+            Self::Product => Binary::Mul,
+            Self::Min => Binary::Min,
+            Self::Max => Binary::Max,
+        }
+    }
+
+    /// The partial result of no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match (self, dtype.is_float()) {
+            (Self::Sum | Self::Mean, _) => Scalar::Int(0).cast(dtype),
+            (Self::Product, _) => Scalar::Int(1).cast(dtype),
+            (Self::Min, true) => f64::INFINITY.into(),
+            (Self::Max, true) => f64::NEG_INFINITY.into(),
+            (Self::Min, false) => Scalar::Int(*dtype.range().end()),
+            (Self::Max, false) => Scalar::Int(*dtype.range().start()),
+        }
+    }
+}
+
+/// A window that slides over an image's spatial axes. Each field has one entry per axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub kernel: Vec<usize>,
+    pub strides: Vec<usize>,
+    pub dilations: Vec<usize>,
+    pub before: Vec<Dim>,
+    pub after: Vec<Dim>,
+}
+
+impl Window {
+    /// No stride, dilation or padding.
+    pub fn new(kernel: &[usize]) -> Self {
+        let (ones, zeros) = (vec![1; kernel.len()], vec![Dim::ZERO; kernel.len()]);
+        Self { kernel: kernel.to_vec(), strides: ones.clone(), dilations: ones, before: zeros.clone(), after: zeros }
+    }
+
+    /// How many input positions the window covers along `axis`, gaps included.
+    pub fn span(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1) * self.dilations[axis] + 1
+    }
+
+    pub fn is_padded(&self) -> bool {
+        self.before.iter().chain(&self.after).any(|padding| !padding.is(0))
+    }
+}

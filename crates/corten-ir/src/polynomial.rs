@@ -1,0 +1,156 @@
+//! Integer polynomials in normal form, so that sizes which are always equal are nearly always written alike.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Factor {
+    Symbol(usize),
+    /// A division, rounded down, that does not simplify.
+    Quotient(Arc<(Polynomial, Polynomial)>),
+}
+
+/// A sorted product of factors. The degree comes first so that the derived order suits long division.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Monomial {
+    degree: usize,
+    factors: Vec<Factor>,
+}
+
+impl Monomial {
+    fn new(mut factors: Vec<Factor>) -> Self {
+        factors.sort();
+        Self { degree: factors.len(), factors }
+    }
+
+    fn divide(&self, divisor: &Self) -> Option<Self> {
+        let mut left = self.factors.clone();
+        for factor in &divisor.factors {
+            left.remove(left.iter().position(|other| other == factor)?);
+        }
+        Some(Self::new(left))
+    }
+}
+
+/// A sum of monomials, none with a zero coefficient.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Polynomial(BTreeMap<Monomial, i64>);
+
+/// Division rounded down. A plan is evaluated before its guards are checked, so a zero divisor must not panic.
+pub(crate) fn floor_div(dividend: i64, divisor: i64) -> i64 {
+    let Some(quotient) = dividend.checked_div(divisor) else { return 0 };
+    quotient - i64::from(dividend % divisor != 0 && (dividend < 0) != (divisor < 0))
+}
+
+impl Polynomial {
+    fn term(monomial: Monomial, coefficient: i64) -> Self {
+        let mut sum = Self::default();
+        sum.accumulate(monomial, coefficient);
+        sum
+    }
+
+    pub fn constant(value: i64) -> Self {
+        Self::term(Monomial::default(), value)
+    }
+
+    pub fn symbol(index: usize) -> Self {
+        Self::term(Monomial::new([Factor::Symbol(index)].into()), 1)
+    }
+
+    pub fn as_constant(&self) -> Option<i64> {
+        self.0.last_key_value().map_or(Some(0), |(leading, &coefficient)| (leading.degree == 0).then_some(coefficient))
+    }
+
+    fn accumulate(&mut self, monomial: Monomial, coefficient: i64) {
+        let sum = self.0.remove(&monomial).unwrap_or(0).wrapping_add(coefficient);
+        if sum != 0 {
+            self.0.insert(monomial, sum);
+        }
+    }
+
+    /// `self + scale * other`.
+    pub fn add_scaled(mut self, other: &Self, scale: i64) -> Self {
+        for (monomial, coefficient) in &other.0 {
+            self.accumulate(monomial.clone(), coefficient.wrapping_mul(scale));
+        }
+        self
+    }
+
+    pub fn multiply(&self, other: &Self) -> Self {
+        let mut product = Self::default();
+        for (left, a) in &self.0 {
+            for (right, b) in &other.0 {
+                product.accumulate(Monomial::new([&left.factors[..], &right.factors].concat()), a.wrapping_mul(*b));
+            }
+        }
+        product
+    }
+
+    /// Long division: `self == quotient * divisor + remainder`.
+    pub fn divide(&self, divisor: &Self) -> (Self, Self) {
+        let (mut quotient, mut remainder, mut left) = (Self::default(), Self::default(), self.clone());
+        let Some((leading, &lead)) = divisor.0.last_key_value() else { return (quotient, left) };
+        while let Some((monomial, coefficient)) = left.0.last_key_value().map(|(key, &value)| (key.clone(), value)) {
+            match monomial.divide(leading).filter(|_| coefficient.checked_rem(lead) == Some(0)) {
+                Some(rest) => {
+                    let part = Self::term(rest, coefficient / lead);
+                    left = left.add_scaled(&part.multiply(divisor), -1);
+                    quotient = quotient.add_scaled(&part, 1);
+                }
+                None => {
+                    left.0.remove(&monomial);
+                    remainder.accumulate(monomial, coefficient);
+                }
+            }
+        }
+        (quotient, remainder)
+    }
+
+    pub fn floor_div(&self, divisor: &Self) -> Self {
+        let (quotient, remainder) = self.divide(divisor);
+        let rest = match (remainder.as_constant(), divisor.as_constant()) {
+            (Some(0), _) => return quotient,
+            (Some(remainder), Some(divisor)) => Self::constant(floor_div(remainder, divisor)),
+            _ => Self::term(Monomial::new([Factor::Quotient(Arc::new((remainder, divisor.clone())))].into()), 1),
+        };
+        quotient.add_scaled(&rest, 1)
+    }
+
+    pub fn evaluate(&self, symbols: &[i64]) -> i64 {
+        let factor = |factor: &Factor| match factor {
+            Factor::Symbol(index) => symbols[*index],
+            Factor::Quotient(pair) => floor_div(pair.0.evaluate(symbols), pair.1.evaluate(symbols)),
+        };
+        let terms = self.0.iter().map(|(term, &scale)| term.factors.iter().map(factor).fold(scale, i64::wrapping_mul));
+        terms.fold(0, i64::wrapping_add)
+    }
+
+    /// How many leading symbols must be known to evaluate this.
+    pub fn symbols_needed(&self) -> usize {
+        let needs = self.0.keys().flat_map(|monomial| &monomial.factors).map(|factor| match factor {
+            Factor::Symbol(index) => index + 1,
+            Factor::Quotient(pair) => pair.0.symbols_needed().max(pair.1.symbols_needed()),
+        });
+        needs.max().unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for Polynomial {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (position, (monomial, &coefficient)) in self.0.iter().rev().enumerate() {
+            f.write_str(if position > 0 { " + " } else { "" })?;
+            if coefficient != 1 || monomial.degree == 0 {
+                write!(f, "{coefficient}")?;
+            }
+            for factor in &monomial.factors {
+                match factor {
+                    Factor::Symbol(index) => write!(f, "s{index}")?,
+                    Factor::Quotient(pair) => write!(f, "⌊({:?})/({:?})⌋", pair.0, pair.1)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Plain loops that define what each primitive means. They fold constants and are what every backend is tested against.
+//!
+//! Sums are kept in `f64` or `i128` and rounded once, when stored.
+
+mod elementwise;
+mod layers;
+mod movement;
+mod windows;
+
+pub use elementwise::{binary, evaluate_expr, unary};
+pub use movement::{padded_source, resolve_index, view};
+
+use crate::{Node, Op, Result, Scalar, Tensor, Type, evaluate_shape};
+
+/// Computes `node` on `inputs`, whose declared types are `types`, in the call that has these `symbols`.
+pub fn evaluate(node: &Node, inputs: &[Tensor], types: &[&Type], symbols: &[i64]) -> Result<Tensor> {
+    let (dtype, shape) = (node.ty.dtype, &evaluate_shape(&node.ty.shape, symbols));
+    match &node.op {
+        Op::Input(_) => Ok(inputs[0].clone()),
+        Op::Constant(tensor) => tensor.memory().check_unchanged().map(|()| tensor.clone()),
+        Op::Sizes(sizes) => Tensor::from_fn(dtype, shape, |index| sizes[index].evaluate(symbols).into()),
+        Op::Iota => Tensor::from_fn(dtype, shape, |index| Scalar::Int(index as i128)),
+        Op::View(layout) => view(&inputs[0], &layout.evaluate(symbols)),
+        Op::Map(expr) => elementwise::map(expr, inputs, shape),
+        Op::Reinterpret => inputs[0].reinterpret(dtype, shape),
+        Op::Convert => elementwise::convert(&inputs[0], types[0], &node.ty),
+        Op::Concat { axis } => movement::concat(inputs, *axis, shape),
+        Op::Pad { before, mode } => movement::pad(&inputs[0], &evaluate_shape(before, symbols), *mode, shape),
+        Op::Gather { axis } => movement::gather(&inputs[0], &inputs[1], *axis, shape),
+        Op::Scatter { combine } => movement::scatter(&inputs[0], &inputs[1], &inputs[2], *combine),
+        Op::Reduce { reduction, axes } => layers::reduce(*reduction, &inputs[0], axes, shape),
+        Op::MatMul => layers::matmul(&inputs[0], &inputs[1], shape),
+        Op::Conv { window, groups } => windows::conv(&inputs[0], &inputs[1], window, *groups, shape, symbols),
+        Op::Pool { reduction, window } => windows::pool(*reduction, &inputs[0], window, shape, symbols),
+        Op::Norm { centered, epsilon } => layers::norm(&inputs[0], *centered, epsilon.0),
+        Op::Softmax => layers::softmax(&inputs[0]),
+        Op::Attention { scale, nan_is_zero } => layers::attention(inputs, scale.0, *nan_is_zero, shape),
+    }
+}

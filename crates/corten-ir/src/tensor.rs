@@ -1,0 +1,190 @@
+//! Dense row-major arrays that share their bytes.
+
+use alloc::borrow::Cow;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::fmt;
+use core::hash::{Hash, Hasher};
+use core::ops::Range;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::{Buffer, DType, Element, Result, Scalar, ensure, error};
+
+/// Bytes that tensors can point into: an allocation, a mapped file, a caller's array.
+pub trait Memory: Any + Send + Sync {
+    fn bytes(&self) -> &[u8];
+
+    /// Fails if the bytes may no longer be what they were, as when a mapped file has been overwritten.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says that `range` will not be read soon, so a mapping can give its pages back.
+    fn release(&self, _range: Range<usize>) {}
+}
+
+impl Memory for Buffer {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+impl<T: Element> Memory for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+}
+
+/// An immutable array. Cloning shares the bytes, which need not be aligned.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    memory: Arc<dyn Memory>,
+    range: Range<usize>,
+    /// Stands for the contents of a tensor too large to hash.
+    serial: usize,
+}
+
+impl Tensor {
+    /// Tensors up to this many bytes are identified by their contents, and may be read while a graph is built.
+    /// An importer copies them out of a mapped file.
+    pub const SMALL: usize = 1 << 16;
+
+    /// Takes over `values` without copying them.
+    pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
+        let count = values.len();
+        ensure!(
+            Self::byte_len(T::DTYPE, shape)? == size_of_val(&values[..]),
+            Input,
+            "{count} values do not fill shape {shape:?}"
+        );
+        Self::from_memory(T::DTYPE, shape, Arc::new(values), 0)
+    }
+
+    /// A tensor whose elements start `offset` bytes into `memory`.
+    pub fn from_memory(dtype: DType, shape: &[usize], memory: Arc<dyn Memory>, offset: usize) -> Result<Self> {
+        static SERIAL: AtomicUsize = AtomicUsize::new(0);
+        let (needed, held) = (Self::byte_len(dtype, shape)?, memory.bytes().len().checked_sub(offset));
+        ensure!(held >= Some(needed), Input, "{dtype} {shape:?} needs {needed} bytes, but has {}", held.unwrap_or(0));
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { dtype, shape: shape.to_vec(), memory, range: offset..offset + needed, serial })
+    }
+
+    /// A tensor whose bytes start as zeros and are then written by `fill`.
+    pub fn filled(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let mut buffer = Buffer::zeroed(Self::byte_len(dtype, shape)?)?;
+        fill(&mut buffer)?;
+        Self::from_memory(dtype, shape, Arc::new(buffer), 0)
+    }
+
+    /// A tensor whose element at each row-major position is `element(position)`, cast to `dtype`.
+    pub fn from_fn(dtype: DType, shape: &[usize], mut element: impl FnMut(usize) -> Scalar) -> Result<Self> {
+        Self::filled(dtype, shape, |bytes| {
+            (0..bytes.len() / dtype.size()).for_each(|index| element(index).store(dtype, bytes, index));
+            Ok(())
+        })
+    }
+
+    /// The bytes that a tensor of this type and shape takes.
+    pub fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
+        let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
+        bytes
+            .filter(|&bytes| isize::try_from(bytes).is_ok())
+            .ok_or_else(|| error!(Memory, "shape {shape:?} is too large"))
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.range.len() / self.dtype.size()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.range.len() <= Self::SMALL
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory.bytes()[self.range.clone()]
+    }
+
+    pub fn memory(&self) -> &Arc<dyn Memory> {
+        &self.memory
+    }
+
+    /// The elements, borrowed if they are aligned. Fails if `T` is not the tensor's type.
+    pub fn values<T: Element>(&self) -> Result<Cow<'_, [T]>> {
+        ensure!(T::DTYPE == self.dtype, Input, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        let bytes = self.bytes();
+        Ok(T::borrow(bytes).map_or_else(|| bytes.chunks_exact(size_of::<T>()).map(T::read).collect(), Cow::Borrowed))
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, index: usize) -> Scalar {
+        Scalar::load(self.dtype, self.bytes(), index)
+    }
+
+    /// Every element, whatever the type.
+    pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + Clone {
+        let (dtype, bytes) = (self.dtype, self.bytes());
+        (0..self.len()).map(move |index| Scalar::load(dtype, bytes, index))
+    }
+
+    pub fn to_floats(&self) -> Vec<f64> {
+        self.scalars().map(Scalar::float).collect()
+    }
+
+    /// The same bytes under another type and shape of equal size.
+    pub fn reinterpret(&self, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let fits = Self::byte_len(dtype, shape)? == self.range.len();
+        ensure!(fits, Input, "cannot read {} {:?} as {dtype} {shape:?}", self.dtype, self.shape);
+        Ok(Self { dtype, shape: shape.to_vec(), ..self.clone() })
+    }
+
+    /// A copy that shares nothing with this tensor.
+    pub fn duplicate(&self) -> Result<Self> {
+        Self::from_memory(self.dtype, &self.shape, Arc::new(Buffer::copy_of(self.bytes())?), 0)
+    }
+
+    /// The bytes, to own and change. They are copied only if something else shares them.
+    pub fn into_buffer(self) -> Result<Buffer> {
+        let any: &dyn Any = &*self.memory;
+        if !any.is::<Buffer>() || self.range != (0..self.memory.bytes().len()) {
+            return Buffer::copy_of(self.bytes());
+        }
+        let any: Arc<dyn Any + Send + Sync> = self.memory;
+        let shared = any.downcast::<Buffer>().expect("the type was just checked");
+        Arc::try_unwrap(shared).or_else(|shared| Buffer::copy_of(&shared))
+    }
+
+    /// Gives a mapped tensor's pages back to the system. They return if it is read again.
+    pub fn release(&self) {
+        self.memory.release(self.range.clone());
+    }
+}
+
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, &self.shape).hash(state);
+        if self.is_small() { self.bytes().hash(state) } else { self.serial.hash(state) }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.shape)?;
+        if self.len() <= 8 { write!(f, " {:?}", self.to_floats()) } else { Ok(()) }
+    }
+}

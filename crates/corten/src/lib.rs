@@ -1,0 +1,27 @@
+//! Corten opens a neural network as it was published, and runs it fast.
+//!
+//! ```no_run
+//! use corten::{Model, Options, Tensor};
+//!
+//! let model = Model::load("model.onnx", &Options::default())?;
+//! let image = Tensor::new(&[1, 3, 224, 224], vec![0f32; 3 * 224 * 224])?;
+//! let results = model.run([("image", image)])?;
+//! println!("{:?}", results[0].values::<f32>()?);
+//! # Ok::<(), corten::Error>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+mod inputs;
+#[allow(unsafe_code)]
+mod mapping;
+mod model;
+mod options;
+mod outputs;
+mod planner;
+
+pub use corten_compile::{PlannedStep, Precision};
+pub use corten_ir::{Buffer, DType, Element, Error, ErrorKind, Extent, Memory, Port, Result, Scalar, Tensor};
+pub use model::Model;
+pub use options::{Options, backends};
+pub use outputs::Outputs;

@@ -1,0 +1,61 @@
+//! Model files, mapped so that weights are read once and never copied on the way.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use corten_ir::{Memory, Result, ensure, error};
+use memmap2::Mmap;
+
+struct MappedFile {
+    map: Mmap,
+    file: File,
+    path: PathBuf,
+    stamp: Option<(u64, SystemTime)>,
+}
+
+fn stamp(file: &File) -> Option<(u64, SystemTime)> {
+    let metadata = file.metadata().ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
+
+/// Maps a file. A pipe, which cannot be mapped, is read.
+pub(crate) fn open(path: &Path) -> Result<Arc<dyn Memory>> {
+    let open = || -> std::io::Result<Arc<dyn Memory>> {
+        let mut file = File::open(path)?;
+        if !file.metadata()?.is_file() {
+            // A protobuf cannot be longer, and an endless device must not fill the memory.
+            let mut bytes = Vec::new();
+            file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;
+            return Ok(Arc::new(bytes));
+        }
+        // SAFETY: the mapping is read-only, and after parsing it is read only once `check_unchanged` has passed. No
+        // process can rule out another writing to the file between that check and the read.
+        let map = unsafe { Mmap::map(&file) }?;
+        Ok(Arc::new(MappedFile { map, stamp: stamp(&file), file, path: path.to_owned() }))
+    };
+    open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))
+}
+
+impl Memory for MappedFile {
+    fn bytes(&self) -> &[u8] {
+        &self.map
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        let path = self.path.display();
+        ensure!(stamp(&self.file) == self.stamp, Io, "{path} was overwritten while in use: load the model again");
+        Ok(())
+    }
+
+    #[cfg(unix)]
+    fn release(&self, range: Range<usize>) {
+        // SAFETY: the mapping is shared and read-only, so a dropped page comes back from the file with the same bytes.
+        // If the advice is refused, the pages only stay longer.
+        let _ =
+            unsafe { self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+    }
+}

@@ -1,0 +1,74 @@
+//! How a model is to run, and the backends that follow from that.
+
+use std::sync::Arc;
+
+use corten_compile::{Backend, Precision, Reference};
+use corten_ir::{Result, bail, ensure, error};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// In order of preference: each operation goes to the first that takes it.
+    pub backends: Vec<String>,
+    /// `None` means `CORTEN_THREADS`, or else one per physical core that the process may use.
+    pub threads: Option<usize>,
+    pub precision: Precision,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { backends: vec!["cpu".to_owned()], threads: None, precision: Precision::Exact }
+    }
+}
+
+/// The names of the backends that work on this machine.
+pub fn backends() -> Vec<String> {
+    ["cpu", Reference::NAME].map(str::to_owned).into()
+}
+
+impl Options {
+    const MOST_THREADS: usize = 1024;
+
+    pub fn with_backends<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Self {
+        Self { backends: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub fn with_threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// The number of threads that the CPU backend will use.
+    pub fn thread_count(&self) -> Result<usize> {
+        let from_environment = std::env::var("CORTEN_THREADS").ok().filter(|text| !text.trim().is_empty());
+        let threads = match (self.threads, from_environment) {
+            (Some(threads), _) => threads,
+            (None, Some(text)) => {
+                text.trim().parse().map_err(|_| error!(Input, "CORTEN_THREADS is {text:?}, not a number"))?
+            }
+            (None, None) => std::thread::available_parallelism().map_or(1, usize::from).min(num_cpus::get_physical()),
+        };
+        let most = Self::MOST_THREADS;
+        ensure!((1..=most).contains(&threads), Input, "the number of threads must be from 1 to {most}, not {threads}");
+        Ok(threads)
+    }
+
+    pub(crate) fn open_backends(&self) -> Result<Vec<Arc<dyn Backend>>> {
+        ensure!(!self.backends.is_empty(), Input, "the list of backends is empty");
+        let mut opened: Vec<Arc<dyn Backend>> = Vec::new();
+        for name in &self.backends {
+            opened.push(match name.as_str() {
+                "cpu" | Reference::NAME => Arc::new(Reference::default()),
+                _ => bail!(Backend, "there is no backend {name:?}; this machine has {}", backends().join(", ")),
+            });
+        }
+        // The reference loops run on the CPU too, so they stand behind it for the rare types that have no kernel.
+        if self.backends.iter().any(|name| name == "cpu") {
+            opened.push(Arc::new(Reference::default()));
+        }
+        Ok(opened)
+    }
+}
