@@ -1,0 +1,25 @@
+//! `corten._core`: the part of the Python package that must be native. The rest is in `python/corten`.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod arrays;
+mod errors;
+mod model;
+
+#[pyo3::pymodule]
+mod _core {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::model::NativeModel;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// The names of the backends that work on this machine.
+    #[pyfunction]
+    fn backends(py: Python) -> PyResult<Vec<String>> {
+        crate::errors::detached(py, || Ok(corten::backends()))
+    }
+}

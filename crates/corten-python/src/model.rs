@@ -1,0 +1,136 @@
+//! The base class of `corten.Model`. It has `run`, so that a call passes through no Python frame.
+
+use std::path::PathBuf;
+
+use corten::{Extent, Memory, Model, Options, Port};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
+use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
+
+use crate::arrays::{self, Owned};
+use crate::errors::{InputError, detached};
+
+#[pyclass(frozen, subclass, module = "corten._core")]
+pub(crate) struct NativeModel {
+    model: Model,
+    /// Made once, as a decoder has dozens and a string remembers its hash.
+    output_names: Vec<Py<PyString>>,
+}
+
+#[derive(FromPyObject)]
+enum Origin {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
+
+struct BytesMemory(PyBackedBytes);
+
+impl Memory for BytesMemory {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A name, the name of a type, and a shape.
+type PortFields<'a, 'py> = (&'a str, &'static str, Option<Bound<'py, PyTuple>>);
+
+#[pymethods]
+impl NativeModel {
+    #[new]
+    fn new(
+        py: Python,
+        origin: Origin,
+        backends: Vec<String>,
+        threads: Option<usize>,
+        precision: &str,
+    ) -> PyResult<Self> {
+        let model = detached(py, || {
+            let mut options = Options::default().with_backends(backends).with_precision(precision.parse()?);
+            options.threads = threads;
+            match origin {
+                Origin::Bytes(bytes) => Model::from_bytes(BytesMemory(bytes), &options),
+                Origin::Path(path) => Model::load(path, &options),
+            }
+        })?;
+        let output_names = model.outputs().iter().map(|port| PyString::intern(py, &port.name).unbind()).collect();
+        Ok(Self { model, output_names })
+    }
+
+    /// Runs the model on a mapping of input names to arrays.
+    ///
+    /// Returns a dict in the model's output order. Its arrays are writable and belong to the caller.
+    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, inputs) = (inputs.py(), self.as_dict(inputs)?);
+        let mut tensors = Vec::with_capacity(inputs.len());
+        for (name, value) in inputs {
+            let not_text = |_| InputError::new_err(format!("an input's name must be a str, not {name:?}"));
+            let name: PyBackedStr = name.extract().map_err(not_text)?;
+            let tensor = arrays::to_tensor(&name, &value, self.model.inputs())?;
+            tensors.push((name, tensor));
+        }
+        // The last reference to each array stays here: dropped without the GIL, it would go through a locked queue.
+        let results: Vec<Owned> = detached(py, || {
+            let outputs = self.model.run(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())))?;
+            outputs.into_tensors().into_iter().map(Owned::new).collect()
+        })?;
+        let named = PyDict::new(py);
+        for (name, result) in self.output_names.iter().zip(results) {
+            named.set_item(name, result.into_array(py)?)?;
+        }
+        Ok(named)
+    }
+
+    /// The name of the file's format.
+    #[getter]
+    fn format(&self) -> &'static str {
+        self.model.format()
+    }
+
+    fn _inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<PortFields<'_, 'py>>> {
+        self.model.inputs().iter().map(|port| fields(py, port)).collect()
+    }
+
+    fn _outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<PortFields<'_, 'py>>> {
+        self.model.outputs().iter().map(|port| fields(py, port)).collect()
+    }
+
+    fn _metadata(&self) -> Vec<(String, String)> {
+        self.model.metadata()
+    }
+
+    fn _operators(&self) -> Vec<(String, usize)> {
+        self.model.operators()
+    }
+
+    fn _steps(&self) -> Vec<(String, String)> {
+        self.model.steps().into_iter().map(|step| (step.backend, step.description)).collect()
+    }
+}
+
+impl NativeModel {
+    fn as_dict<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        if let Ok(dict) = inputs.cast::<PyDict>() {
+            // Converting an array can let another thread in, and a dict must not change while it is walked.
+            return dict.copy();
+        }
+        let Ok(mapping) = inputs.cast::<PyMapping>() else {
+            let names: Vec<&str> = self.model.inputs().iter().map(|port| port.name.as_str()).collect();
+            let found = inputs.get_type().name()?;
+            return Err(InputError::new_err(format!("expected a dict with the keys {names:?}, got {found}")));
+        };
+        let dict = PyDict::new(inputs.py());
+        dict.update(mapping)?;
+        Ok(dict)
+    }
+}
+
+fn fields<'a, 'py>(py: Python<'py>, port: &'a Port) -> PyResult<PortFields<'a, 'py>> {
+    let extent = |extent: &Extent| match extent {
+        Extent::Fixed(size) => size.into_py_any(py),
+        Extent::Named(name) => name.into_py_any(py),
+        Extent::Unknown => Ok(py.None()),
+    };
+    let shape = |extents: &Vec<Extent>| PyTuple::new(py, extents.iter().map(extent).collect::<PyResult<Vec<_>>>()?);
+    Ok((&port.name, port.dtype.name(), port.shape.as_ref().map(shape).transpose()?))
+}

@@ -1,0 +1,28 @@
+"""Corten opens a neural network as it was published, and runs it fast.
+
+model = corten.load("model.onnx")
+results = model.run({"image": array})
+"""
+
+from corten._core import VERSION, backends
+from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
+from corten._model import Model, Port, Step, load
+
+__version__ = VERSION
+
+__all__ = [
+    "BackendError",
+    "Error",
+    "FileError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "OutOfMemoryError",
+    "Port",
+    "Step",
+    "UnsupportedError",
+    "backends",
+    "load",
+]
+
+del VERSION

@@ -1,0 +1,117 @@
+"""Loading a model and asking about it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
+
+from corten._core import NativeModel
+from corten._errors import FileError, InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Shape = tuple[int | str | None, ...]
+
+
+class Port(NamedTuple):
+    """An input or output as the file declares it.
+
+    Each entry of `shape` is a size, the file's name for an open size, or None. `shape` is None if the rank is open.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape | None
+
+
+class Step(NamedTuple):
+    """One step of a plan, and the backend that runs it."""
+
+    backend: str
+    description: str
+
+
+class Model(NativeModel):
+    """A model that `corten.load` opened. Any number of threads may run it at once."""
+
+    _origin: str | bytes
+    _options: tuple[list[str], int | None, str]
+    _stamp: tuple[int, int] | None
+
+    @cached_property
+    def inputs(self) -> tuple[Port, ...]:
+        """What `run` takes."""
+        return _ports(self._inputs())
+
+    @cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        """What `run` returns, in order."""
+        return _ports(self._outputs())
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Facts that the file states about itself, such as its producer."""
+        return dict(self._metadata())
+
+    @property
+    def operators(self) -> dict[str, int]:
+        """How often each of the format's operators occurs."""
+        return dict(self._operators())
+
+    def steps(self) -> list[Step]:
+        """What the latest call ran, and where. Before the first, it is empty unless all input sizes are fixed."""
+        return [Step(*fields) for fields in self._steps()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._origin, str) and (self._stamp is None or self._stamp != _stamp_of(self._origin)):
+            raise FileError(f"cannot pickle this model, as {self._origin} no longer holds it")
+        return load, (self._origin, *self._options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([name for name, *_ in ports] for ports in (self._inputs(), self._outputs()))
+        return f"<corten.Model {self.format} {inputs} -> {outputs}>"
+
+
+def load(
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    backend: str | Sequence[str] = "cpu",
+    threads: SupportsIndex | None = None,
+    precision: Literal["exact", "f16", "bf16"] = "exact",
+) -> Model:
+    """Opens a model, whose format is told from its content.
+
+    `backend` is one of `corten.backends()`, or several in order of preference. `threads` defaults to CORTEN_THREADS,
+    or else to the physical cores that the process may use. `precision` "exact" computes in the model's own types.
+    """
+    if not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
+        raise InputError(f"expected a model's path or its bytes, got {type(path_or_bytes).__name__}")
+    names = [backend] if isinstance(backend, str) else backend
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"backend must be a name or a list of names, not {backend!r}")
+    if threads is not None and not (isinstance(threads, SupportsIndex) and 0 <= int(threads) < 2**32):
+        raise InputError(f"threads must be a positive integer or None, not {threads!r}")
+    if not isinstance(precision, str):
+        raise InputError(f'precision must be "exact", "f16" or "bf16", not {precision!r}')
+
+    origin = os.fsdecode(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else bytes(path_or_bytes)
+    options = list(names), None if threads is None else int(threads), precision
+    stamp = _stamp_of(origin) if isinstance(origin, str) else None
+    model = Model(origin, *options)
+    # Links stay unresolved, as external weights lie beside the name that was given.
+    if isinstance(origin, str) and not os.path.isabs(origin):
+        origin = os.path.join(os.getcwd(), origin)
+    model._origin, model._options, model._stamp = origin, options, stamp
+    return model
+
+
+def _stamp_of(path: str) -> tuple[int, int] | None:
+    return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
+
+
+def _ports(fields: list[tuple[str, str, Shape | None]]) -> tuple[Port, ...]:
+    from corten._arrays import dtype_named
+
+    return tuple(Port(name, dtype_named(dtype), shape) for name, dtype, shape in fields)
