@@ -2,6 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+pub mod layers;
+mod lookalikes;
+pub mod onnx;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +15,13 @@ use corten_ir::{Memory, Result, Source, bail};
 pub type Neighbours<'a> = &'a dyn Fn(&Path) -> Result<Arc<dyn Memory>>;
 
 /// Parses a model, telling its format from its content.
-pub fn parse(_file: Arc<dyn Memory>, _neighbours: Neighbours) -> Result<Box<dyn Source>> {
-    bail!(Model, "the file is in no format that Corten reads")
+pub fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Box<dyn Source>> {
+    if let Some(what) = lookalikes::describe(file.bytes()) {
+        bail!(Model, "the file is {what}");
+    }
+    // ONNX has no signature, so it comes last.
+    match onnx::parse(file, neighbours)? {
+        Some(model) => Ok(Box::new(model)),
+        None => bail!(Model, "the file is in no format that Corten reads"),
+    }
 }

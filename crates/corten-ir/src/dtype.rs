@@ -51,6 +51,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// The type in which to keep sums and statistics: `float32` for narrower floats, else this one.
+    pub const fn accumulator(self) -> Self {
+        if self.is_float() && self.size() < 4 { Self::F32 } else { self }
+    }
+
     /// The values of an integer or boolean type.
     pub const fn range(self) -> RangeInclusive<i128> {
         let bits = 8 * self.size();

@@ -1,0 +1,102 @@
+//! Axes, slices and products by NumPy's rules.
+
+use corten_ir::{Dim, Graph, Result, Value, bail, ensure};
+
+/// The axis that `index` names, counting from the end if it is negative.
+pub fn axis(index: i64, rank: usize) -> Result<usize> {
+    let position = if index < 0 { index + rank as i64 } else { index };
+    ensure!((0..rank as i64).contains(&position), Model, "axis {index} is outside a shape of rank {rank}");
+    Ok(position as usize)
+}
+
+/// Reshapes `x`. One size may be -1, for whatever is left.
+pub fn reshape(graph: &mut Graph, x: Value, mut shape: Vec<Dim>) -> Result<Value> {
+    let open: Vec<usize> = (0..shape.len()).filter(|&at| graph.guards.less(&shape[at], 0)).collect();
+    match open[..] {
+        [] => {}
+        [at] if graph.guards.equal(&shape[at], -1) => {
+            let rest: Dim = shape[..at].iter().chain(&shape[at + 1..]).product();
+            let size = graph.count(x) / &rest;
+            let fits = graph.guards.equal(&size * rest, graph.count(x));
+            ensure!(fits, Model, "cannot reshape {:?} to {shape:?}", graph.shape(x));
+            shape[at] = size;
+        }
+        _ => bail!(Model, "{shape:?} is not a shape"),
+    }
+    graph.reshape(x, &shape)
+}
+
+/// Joins the axes from `first` on into one.
+pub fn flatten_from(graph: &mut Graph, x: Value, first: usize) -> Result<Value> {
+    let (outer, inner) = graph.shape(x).split_at(first);
+    let shape = [outer, &[inner.iter().product()]].concat();
+    graph.reshape(x, &shape)
+}
+
+/// A vector laid along `axis` of a tensor of `rank`, ready to broadcast.
+pub fn along_axis(graph: &mut Graph, vector: Value, axis: usize, rank: usize) -> Result<Value> {
+    let mut shape = vec![Dim::ONE; rank.saturating_sub(axis).max(1)];
+    shape[0] = graph.count(vector);
+    graph.reshape(vector, &shape)
+}
+
+/// `x[start:end:step]` along `axis`: negative bounds count from the end, and bounds outside the axis are clamped.
+pub fn slice(graph: &mut Graph, x: Value, axis: usize, start: &Dim, end: &Dim, step: i64) -> Result<Value> {
+    ensure!(step != 0, Model, "a slice cannot have a step of zero");
+    // No axis is longer, and a longer step could overflow.
+    let step = step.clamp(-(1 << 40), 1 << 40);
+    let (size, guards) = (&graph.shape(x)[axis], &graph.guards);
+    let clamp = |bound: &Dim, least: i64, most: Dim| match guards.less(bound, 0) {
+        true if guards.less(bound, size * -1) => guards.min(least, most),
+        true => bound + size,
+        false => guards.min(bound, most),
+    };
+    let (start, distance) = if step > 0 {
+        let start = clamp(start, 0, size.clone());
+        (start.clone(), clamp(end, 0, size.clone()) - start)
+    } else {
+        let start = clamp(start, 0, size - 1);
+        (start.clone(), start - clamp(end, -1, size - 1))
+    };
+    let len = guards.max(distance, 0).ceil_div(step.abs());
+    let step = if len.is(1) { 1 } else { step };
+    graph.slice(x, axis, start, len, step)
+}
+
+/// Consecutive pieces of `axis`.
+pub fn split(graph: &mut Graph, x: Value, axis: usize, sizes: &[Dim]) -> Result<Vec<Value>> {
+    let whole = &graph.shape(x)[axis];
+    ensure!(graph.guards.equal(sizes.iter().sum::<Dim>(), whole), Model, "cannot split {whole:?} into {sizes:?}");
+    let mut end = Dim::ZERO;
+    let piece = |size: &Dim| {
+        end = &end + size;
+        graph.slice(x, axis, &end - size, size, 1)
+    };
+    sizes.iter().map(piece).collect()
+}
+
+/// Joins tensors of one shape along a new axis.
+pub fn stack(graph: &mut Graph, parts: &[Value], axis: usize) -> Result<Value> {
+    let parts: Vec<Value> = parts.iter().map(|&part| graph.unsqueeze(part, axis)).collect::<Result<_>>()?;
+    graph.concat(&parts, axis)
+}
+
+/// Swaps the last two axes.
+pub fn transpose_matrices(graph: &mut Graph, x: Value) -> Result<Value> {
+    graph.move_axis(x, axis(-1, graph.rank(x))?, axis(-2, graph.rank(x))?)
+}
+
+/// A matrix product in which either operand may be a vector.
+pub fn matmul(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
+    if graph.rank(b) == 1 {
+        let column = graph.unsqueeze(b, 1)?;
+        let product = matmul(graph, a, column)?;
+        return graph.squeeze(product, &[graph.rank(product) - 1]);
+    }
+    if graph.rank(a) == 1 {
+        let row = graph.unsqueeze(a, 0)?;
+        let product = graph.matmul(row, b)?;
+        return graph.squeeze(product, &[graph.rank(product) - 2]);
+    }
+    graph.matmul(a, b)
+}

@@ -1,0 +1,210 @@
+//! What an operator's lowering is given and gives back.
+
+use std::cell::RefCell;
+
+use corten_ir::{DType, Dim, Formula, Graph, Result, Tensor, Value, bail, dims, ensure, error};
+
+use super::model::{Attribute, Block, Node};
+use super::tensors;
+use crate::layers::shapes;
+
+/// What a name holds. An optional is its content, or absent.
+#[derive(Clone, Default)]
+pub enum Item {
+    #[default]
+    Absent,
+    Tensor(Value),
+}
+
+impl Item {
+    pub fn tensor(&self) -> Result<Value> {
+        match self {
+            Self::Tensor(value) => Ok(*value),
+            Self::Absent => bail!(Model, "expected a tensor, got nothing"),
+        }
+    }
+}
+
+/// An operator's results. A lowering may return anything that converts to them.
+pub struct Results(Vec<Item>);
+
+impl From<Value> for Results {
+    fn from(value: Value) -> Self {
+        Self(vec![Item::Tensor(value)])
+    }
+}
+
+impl From<Vec<Value>> for Results {
+    fn from(values: Vec<Value>) -> Self {
+        Self(values.into_iter().map(Item::Tensor).collect())
+    }
+}
+
+impl From<Vec<Item>> for Results {
+    fn from(items: Vec<Item>) -> Self {
+        Self(items)
+    }
+}
+
+/// The item in each slot, during one lowering.
+pub struct Scope(RefCell<Vec<Item>>);
+
+impl Scope {
+    pub fn new(slots: usize) -> Self {
+        Self(RefCell::new(vec![Item::Absent; slots]))
+    }
+
+    /// Lowers a graph on `inputs`, and returns its outputs.
+    pub fn run(&self, graph: &mut Graph, block: &Block, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        let (expected, given) = (block.inputs.len(), inputs.len());
+        ensure!(expected == given, Model, "its subgraph takes {expected} inputs, but is given {given}");
+        let constants =
+            block.constants.iter().map(|(slot, tensor)| (slot, Item::Tensor(graph.constant(tensor.clone()))));
+        block.inputs.iter().zip(inputs).chain(constants).for_each(|(&slot, item)| self.0.borrow_mut()[slot] = item);
+        let outer = graph.origin.take();
+        for node in &block.nodes {
+            graph.origin = Some(node.origin.clone());
+            self.lower(graph, node).map_err(|error| error.within(&node.origin))?;
+        }
+        graph.origin = outer;
+        Ok(block.outputs.iter().map(|&slot| self.0.borrow()[slot].clone()).collect())
+    }
+
+    fn lower(&self, graph: &mut Graph, node: &Node) -> Result<()> {
+        let mut results = (node.lowering)(graph, &Call { node, scope: self })?.0.into_iter();
+        for (number, slot) in node.outputs.iter().enumerate() {
+            match (slot, results.next()) {
+                (Some(slot), Some(result)) => self.0.borrow_mut()[*slot] = result,
+                (Some(_), None) => bail!(Unsupported, "its output {number} is not supported"),
+                (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One node's inputs and attributes.
+pub struct Call<'a> {
+    node: &'a Node,
+    scope: &'a Scope,
+}
+
+impl Call<'_> {
+    /// The version of the operator's domain that the model asks for.
+    pub fn opset(&self) -> i64 {
+        self.node.opset
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.node.outputs.len()
+    }
+
+    pub fn item(&self, number: usize) -> Item {
+        self.node.inputs.get(number).copied().flatten().map_or(Item::Absent, |slot| self.scope.0.borrow()[slot].clone())
+    }
+
+    pub fn input(&self, number: usize) -> Result<Value> {
+        self.item(number).tensor().map_err(|error| error.within(format_args!("input {number}")))
+    }
+
+    /// The first `N` inputs.
+    pub fn inputs<const N: usize>(&self) -> Result<[Value; N]> {
+        let mut values = [self.input(0)?; N];
+        for (number, value) in values.iter_mut().enumerate().skip(1) {
+            *value = self.input(number)?;
+        }
+        Ok(values)
+    }
+
+    /// Every input, of which there is at least one.
+    pub fn variadic(&self) -> Result<Vec<Value>> {
+        (0..self.node.inputs.len().max(1)).map(|number| self.input(number)).collect()
+    }
+
+    pub fn optional(&self, number: usize) -> Option<Value> {
+        if let Item::Tensor(value) = self.item(number) { Some(value) } else { None }
+    }
+
+    /// An optional input, or a number in its place.
+    pub fn input_or(&self, number: usize, default: f64) -> Formula {
+        self.optional(number).map_or(default.into(), Formula::from)
+    }
+
+    fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.node.attributes.iter().find_map(|(own, attribute)| (own == name).then_some(attribute))
+    }
+
+    pub fn ints(&self, name: &str) -> Option<&[i64]> {
+        if let Attribute::Ints(values) = self.attribute(name)? { Some(values) } else { None }
+    }
+
+    pub fn floats(&self, name: &str) -> Option<&[f32]> {
+        if let Attribute::Floats(values) = self.attribute(name)? { Some(values) } else { None }
+    }
+
+    pub fn texts(&self, name: &str) -> Option<&[String]> {
+        if let Attribute::Texts(values) = self.attribute(name)? { Some(values) } else { None }
+    }
+
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        if let Attribute::Tensor(tensor) = self.attribute(name)? { Some(tensor) } else { None }
+    }
+
+    pub fn int(&self, name: &str) -> Option<i64> {
+        self.ints(name)?.first().copied()
+    }
+
+    pub fn float(&self, name: &str) -> Option<f64> {
+        self.floats(name)?.first().copied().map(f64::from)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.texts(name)?.first().map(String::as_str)
+    }
+
+    /// An integer attribute that is off unless it is given.
+    pub fn flag(&self, name: &str) -> bool {
+        self.int(name).is_some_and(|value| value != 0)
+    }
+
+    /// An attribute that has no default, read by `read`, which is a method such as [`Self::int`].
+    pub fn required<'a, T>(&'a self, name: &str, read: fn(&'a Self, &str) -> Option<T>) -> Result<T> {
+        read(self, name).ok_or_else(|| error!(Model, "the attribute {name} is missing"))
+    }
+
+    pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
+        self.int(name).filter(|&code| code != 0).map(tensors::dtype).transpose()
+    }
+
+    /// The axis that the attribute `axis` names.
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
+        shapes::axis(self.int("axis").unwrap_or(default), rank)
+    }
+
+    /// Integers that old opsets give as the attribute `name`, and newer ones as an input.
+    pub fn sizes(&self, graph: &mut Graph, name: &str, number: usize) -> Result<Option<Vec<Dim>>> {
+        match self.optional(number) {
+            Some(input) => graph.read_sizes(input).map(Some),
+            None => Ok(self.ints(name).map(dims)),
+        }
+    }
+
+    /// As [`Self::sizes`], for integers on which the plan's structure depends.
+    pub fn pinned(&self, graph: &mut Graph, name: &str, number: usize) -> Result<Option<Vec<i64>>> {
+        Ok(self.sizes(graph, name, number)?.map(|sizes| sizes.iter().map(|size| graph.guards.pin(size)).collect()))
+    }
+
+    /// The axes that the attribute `axes`, or else an input, names.
+    pub fn axes(&self, graph: &mut Graph, number: usize, rank: usize) -> Result<Option<Vec<usize>>> {
+        let indices = self.pinned(graph, "axes", number)?;
+        indices.map(|indices| indices.into_iter().map(|index| shapes::axis(index, rank)).collect()).transpose()
+    }
+
+    /// Lowers the subgraph in the attribute `name`.
+    pub fn run(&self, graph: &mut Graph, name: &str, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        let Some(Attribute::Block(block)) = self.attribute(name) else {
+            bail!(Model, "the subgraph {name} is missing")
+        };
+        self.scope.run(graph, block, inputs)
+    }
+}

@@ -1,0 +1,87 @@
+//! ONNX. Parsing resolves names, inlines local functions and finds each node's operator in [`ops`]; lowering then
+//! calls those in order.
+
+mod call;
+mod model;
+mod ops;
+mod ports;
+mod proto;
+mod resolve;
+mod tensors;
+
+use std::sync::Arc;
+
+use corten_ir::{Graph, Memory, Port, Result, Source, Value, bail};
+use prost::Message;
+use prost::bytes::Bytes;
+
+use crate::Neighbours;
+use call::{Item, Scope};
+use model::Block;
+pub use ops::operators;
+
+/// A parsed ONNX model.
+pub(crate) struct Onnx {
+    main: Block,
+    slots: usize,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    metadata: Vec<(String, String)>,
+    operators: Vec<(String, usize)>,
+}
+
+struct Owner(Arc<dyn Memory>);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+/// `None` if the file is not ONNX at all.
+pub(crate) fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Option<Onnx>> {
+    // Writers put the version first.
+    let starts_well = matches!(file.bytes(), [0x08, 1..0x80, ..]);
+    let model = match proto::Model::decode(Bytes::from_owner(Owner(file.clone()))) {
+        Ok(model) => model,
+        Err(_) if !starts_well => return Ok(None),
+        Err(cause) if cause.to_string().contains("underflow") => {
+            bail!(Model, "the ONNX file is cut short at {} bytes: was its download complete?", file.bytes().len())
+        }
+        Err(cause) => bail!(Model, "the ONNX file is damaged: {cause}"),
+    };
+    match &model.graph {
+        Some(graph) if !graph.output.is_empty() => {
+            resolve::resolve(&model, graph, tensors::Weights::new(file, neighbours)).map(Some)
+        }
+        _ if starts_well && !model.opset_import.is_empty() => bail!(Model, "the ONNX model has no outputs"),
+        _ => Ok(None),
+    }
+}
+
+impl Source for Onnx {
+    fn format(&self) -> &'static str {
+        "ONNX"
+    }
+
+    fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.metadata.clone()
+    }
+
+    fn operators(&self) -> Vec<(String, usize)> {
+        self.operators.clone()
+    }
+
+    fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {
+        let inputs = inputs.iter().copied().map(Item::Tensor).collect();
+        Scope::new(self.slots).run(graph, &self.main, inputs)?.iter().map(Item::tensor).collect()
+    }
+}
