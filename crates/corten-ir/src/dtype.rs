@@ -5,6 +5,8 @@ use core::ops::RangeInclusive;
 
 use half::{bf16, f16};
 
+use crate::minifloat::Minifloat;
+
 macro_rules! dtypes {
     ($($variant:ident $name:literal $size:literal,)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,7 +20,7 @@ macro_rules! dtypes {
                 match self { $(DType::$variant => $name,)+ }
             }
 
-            /// Bytes per element.
+            /// Bytes per element. Narrower types take a byte each and use its low bits.
             pub const fn size(self) -> usize {
                 match self { $(DType::$variant => $size,)+ }
             }
@@ -40,6 +42,18 @@ dtypes! {
     BF16 "bfloat16" 2,
     F32 "float32" 4,
     F64 "float64" 8,
+    U4 "uint4" 1,
+    I4 "int4" 1,
+    U2 "uint2" 1,
+    I2 "int2" 1,
+    F8E4M3 "float8_e4m3fn" 1,
+    F8E4M3Uz "float8_e4m3fnuz" 1,
+    F8E5M2 "float8_e5m2" 1,
+    F8E5M2Uz "float8_e5m2fnuz" 1,
+    F8E8M0 "float8_e8m0fnu" 1,
+    F6E2M3 "float6_e2m3fn" 1,
+    F6E3M2 "float6_e3m2fn" 1,
+    F4E2M1 "float4_e2m1fn" 1,
 }
 
 impl DType {
@@ -48,7 +62,33 @@ impl DType {
     }
 
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64) || Minifloat::of(self).is_some()
+    }
+
+    /// The bits that carry an element's value.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::U2 | Self::I2 => 2,
+            Self::U4 | Self::I4 | Self::F4E2M1 => 4,
+            Self::F6E2M3 | Self::F6E3M2 => 6,
+            _ => 8 * self.size(),
+        }
+    }
+
+    /// Whether this is a float of at most eight bits or an integer of fewer. Processors only store such types.
+    pub const fn is_narrow(self) -> bool {
+        self.bits() < 8 || Minifloat::of(self).is_some()
+    }
+
+    /// The largest finite value.
+    pub fn largest(self) -> f64 {
+        match self {
+            Self::F16 => f16::MAX.into(),
+            Self::BF16 => bf16::MAX.into(),
+            Self::F32 => f32::MAX.into(),
+            Self::F64 => f64::MAX,
+            _ => Minifloat::of(self).map_or_else(|| *self.range().end() as f64, Minifloat::largest),
+        }
     }
 
     /// The type in which to keep sums and statistics: `float32` for narrower floats, else this one.
@@ -58,10 +98,10 @@ impl DType {
 
     /// The values of an integer or boolean type.
     pub const fn range(self) -> RangeInclusive<i128> {
-        let bits = 8 * self.size();
+        let bits = self.bits();
         match self {
             Self::Bool => 0..=1,
-            Self::U8 | Self::U16 | Self::U32 | Self::U64 => 0..=(1 << bits) - 1,
+            Self::U2 | Self::U4 | Self::U8 | Self::U16 | Self::U32 | Self::U64 => 0..=(1 << bits) - 1,
             _ => -(1 << (bits - 1))..=(1 << (bits - 1)) - 1,
         }
     }

@@ -1,9 +1,10 @@
 //! Elementwise arithmetic written with operators: `graph.compute((x * scale + bias).at_least(0.0))`.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use core::ops;
 
-use crate::{Binary, DType, Dim, Graph, Result, Scalar, Unary, Value};
+use crate::{Binary, DType, Dim, Expr, Graph, Node, Op, Result, Scalar, Term, Unary, Value, bail};
 
 /// Arithmetic that is not yet part of a graph. A number or size takes the type of the tensor that it meets.
 #[derive(Clone, Debug)]
@@ -64,6 +65,22 @@ impl Graph {
     /// Adds one map for each operation of `formula`.
     pub fn compute(&mut self, formula: impl Into<Formula>) -> Result<Value> {
         self.compute_as(&formula.into(), DType::F64)
+    }
+
+    /// The maps that lead from the graph's inputs to `value`, as one expression over those inputs.
+    pub fn as_expr(&self, value: Value) -> Result<Expr> {
+        let (mut expr, mut terms, needed) = (Expr::default(), BTreeMap::new(), self.needed_by([value]));
+        for value in self.values().filter(|value| needed[value.index()]) {
+            let Node { op, inputs, ty, .. } = &self[value];
+            let term = match op {
+                Op::Input(number) => expr.push(Term::Input(*number), ty.dtype),
+                Op::Map(body) => expr.inline(body, |_, number, _| terms[&inputs[number]]),
+                _ if let Some(constant) = self.as_scalar(value) => expr.push(Term::Constant(constant), ty.dtype),
+                _ => bail!(Unsupported, "{} is not elementwise", op.name()),
+            };
+            terms.insert(value, term);
+        }
+        Ok(expr.ending_at(terms[&value]))
     }
 
     /// `dtype` is for a formula that has no type of its own.

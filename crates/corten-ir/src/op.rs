@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Binary, DType, Dim, Expr, Layout, Real, Scalar, Tensor};
+use crate::{Binary, DType, Dim, Expr, Layout, Real, Sampling, Scalar, Tensor};
 
 /// What a node computes. Every node has one dense result, whose type and shape the node holds.
 ///
@@ -74,6 +74,42 @@ pub enum Op {
         scale: Real,
         nan_is_zero: bool,
     },
+    /// Resamples each axis that has a sampling to the node's size. Mixed integers round to even and saturate.
+    Resize {
+        axes: Vec<Option<Sampling>>,
+    },
+    /// The running sum, product, minimum or maximum along `axis`, the element itself included.
+    Accumulate {
+        combine: Binary,
+        axis: usize,
+    },
+    /// The `int64` positions of the largest or smallest elements of the last axis, best first, as many as the node's
+    /// shape holds. Equal elements keep their order, and NaN is above every number.
+    Rank {
+        largest: bool,
+    },
+    /// `(sequence [steps, batch, given, width], state [batch, states, width], weights..)`: runs `cell` once per step,
+    /// and gives the states after each as `[steps, batch, states, width]`.
+    Recurrent {
+        cell: Vec<CellStep>,
+    },
+    /// `(boxes [batch, n, 4], scores [batch, classes, n], overlap [], least score [])`: non-maximum suppression of
+    /// boxes given by opposite corners. Gives `int64 [batch, classes, most]`: the survivors, best first, then -1.
+    Suppress,
+    /// `(packed uint8 [.., bytes], scales [..], zero points [..])`: `(code - zero point) * scale` for each code of
+    /// `bits` bits, lowest bits first. A product with its result is how weight-only quantisation reaches a backend.
+    Unpack {
+        bits: usize,
+    },
+}
+
+/// One step of a recurrent cell, which works on lanes of one width: the sequence's, the states, then the products.
+#[derive(Clone, Debug, Hash)]
+pub enum CellStep {
+    /// Multiplies the state with this number by the node's next weights `[width, products, width]`.
+    Multiply(usize),
+    /// Replaces the state with this number by an expression whose inputs are the lanes.
+    Update(usize, Expr),
 }
 
 impl Op {
@@ -99,6 +135,12 @@ impl Op {
             Self::Norm { centered: false, .. } => "rms norm",
             Self::Softmax => "softmax",
             Self::Attention { .. } => "attention",
+            Self::Resize { .. } => "resize",
+            Self::Accumulate { .. } => "accumulate",
+            Self::Rank { .. } => "rank",
+            Self::Recurrent { .. } => "recurrent",
+            Self::Suppress => "suppress",
+            Self::Unpack { .. } => "unpack",
         }
     }
 

@@ -4,6 +4,7 @@ use core::hash::{Hash, Hasher};
 
 use half::{bf16, f16};
 
+use crate::minifloat::Minifloat;
 use crate::{DType, Element};
 
 /// A float that compares and hashes by its bits, so that it can be part of a node's identity.
@@ -87,6 +88,7 @@ impl Scalar {
             DType::F16 => f16::from_f64(self.float()).to_f64().into(),
             DType::BF16 => bf16::from_f64(self.float()).to_f64().into(),
             DType::Bool => self.is_true().into(),
+            _ if let Some(format) = Minifloat::of(dtype) => format.decode(format.encode(self.float())).into(),
             _ => {
                 let (least, most) = dtype.range().into_inner();
                 Self::Int((self.int().wrapping_sub(least) & (most - least)) + least)
@@ -114,6 +116,8 @@ impl Scalar {
             DType::BF16 => at::<bf16>(bytes, index).to_f64().into(),
             DType::F32 => f64::from(at::<f32>(bytes, index)).into(),
             DType::F64 => at::<f64>(bytes, index).into(),
+            _ if let Some(format) = Minifloat::of(dtype) => format.decode(bytes[index]).into(),
+            _ => Self::Int(bytes[index].into()).cast(dtype),
         }
     }
 
@@ -133,6 +137,8 @@ impl Scalar {
             DType::BF16 => put(bytes, index, bf16::from_f64(self.float())),
             DType::F32 => put(bytes, index, self.float() as f32),
             DType::F64 => put(bytes, index, self.float()),
+            _ if let Some(format) = Minifloat::of(dtype) => put(bytes, index, format.encode(self.float())),
+            _ => put(bytes, index, self.int() as u8 % (1 << dtype.bits())),
         }
     }
 }

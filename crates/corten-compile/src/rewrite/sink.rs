@@ -64,6 +64,8 @@ fn permuted(op: &Op, order: &[usize]) -> Option<Op> {
             reduction: *reduction,
             axes: (0..order.len()).filter(|&at| axes.contains(&order[at])).collect(),
         },
+        Op::Resize { axes } => Op::Resize { axes: order.iter().map(|&axis| axes[axis]).collect() },
+        Op::Accumulate { combine, axis } => Op::Accumulate { combine: *combine, axis: moved(axis)? },
         _ => return None,
     })
 }

@@ -4,6 +4,7 @@ mod constants;
 mod layers;
 mod maps;
 mod movement;
+mod series;
 mod sizes;
 mod views;
 

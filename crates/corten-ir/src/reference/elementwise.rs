@@ -73,7 +73,7 @@ fn float_binary(op: Binary, a: f64, b: f64) -> Scalar {
         Binary::Rem => libm::fmod(a, b),
         Binary::Mod => match libm::fmod(a, b) {
             rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
-            rest => rest,
+            rest => rest.copysign(b),
         },
         Binary::Pow => libm::pow(a, b),
         Binary::Min | Binary::Max if a.is_nan() || b.is_nan() => f64::NAN,

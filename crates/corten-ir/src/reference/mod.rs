@@ -5,10 +5,12 @@
 mod elementwise;
 mod layers;
 mod movement;
+mod series;
 mod windows;
 
 pub use elementwise::{binary, evaluate_expr, unary};
 pub use movement::{padded_source, resolve_index, view};
+pub use series::suppress_group;
 
 use crate::{Node, Op, Result, Scalar, Tensor, Type, evaluate_shape};
 
@@ -35,5 +37,11 @@ pub fn evaluate(node: &Node, inputs: &[Tensor], types: &[&Type], symbols: &[i64]
         Op::Norm { centered, epsilon } => layers::norm(&inputs[0], *centered, epsilon.0),
         Op::Softmax => layers::softmax(&inputs[0]),
         Op::Attention { scale, nan_is_zero } => layers::attention(inputs, scale.0, *nan_is_zero, shape),
+        Op::Resize { axes } => series::resize(&inputs[0], axes, shape),
+        Op::Accumulate { combine, axis } => series::accumulate(*combine, &inputs[0], *axis),
+        Op::Rank { largest } => series::rank(&inputs[0], *largest, shape),
+        Op::Recurrent { cell } => series::recurrent(cell, inputs, shape),
+        Op::Suppress => series::suppress(inputs, shape),
+        Op::Unpack { bits } => series::unpack(*bits, [&inputs[0], &inputs[1], &inputs[2]], shape),
     }
 }
