@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use corten_compile::{Backend, Precision, Reference};
+use corten_cpu::InstructionSet;
 use corten_ir::{Result, bail, ensure, error};
 
 #[derive(Clone, Debug)]
@@ -23,7 +24,7 @@ impl Default for Options {
 
 /// The names of the backends that work on this machine.
 pub fn backends() -> Vec<String> {
-    ["cpu", Reference::NAME].map(str::to_owned).into()
+    [corten_cpu::NAME, Reference::NAME].map(str::to_owned).into()
 }
 
 impl Options {
@@ -60,13 +61,16 @@ impl Options {
         ensure!(!self.backends.is_empty(), Input, "the list of backends is empty");
         let mut opened: Vec<Arc<dyn Backend>> = Vec::new();
         for name in &self.backends {
-            opened.push(match name.as_str() {
-                "cpu" | Reference::NAME => Arc::new(Reference::default()),
+            let (family, variant) =
+                name.split_once(':').map_or((&**name, None), |(family, variant)| (family, Some(variant)));
+            opened.push(match (family, variant) {
+                (corten_cpu::NAME, _) => InstructionSet::named(variant)?.backend(self.thread_count()?),
+                (Reference::NAME, None) => Arc::new(Reference::default()),
                 _ => bail!(Backend, "there is no backend {name:?}; this machine has {}", backends().join(", ")),
             });
         }
         // The reference loops run on the CPU too, so they stand behind it for the rare types that have no kernel.
-        if self.backends.iter().any(|name| name == "cpu") {
+        if opened.iter().any(|backend| backend.name() == corten_cpu::NAME) {
             opened.push(Arc::new(Reference::default()));
         }
         Ok(opened)

@@ -66,9 +66,12 @@ impl Product {
 /// `x * gate(x)` as one activation, times whatever constant is left.
 fn activation(expr: &mut Expr, position: usize) -> Option<usize> {
     let (product, dtype) = (Product::of(expr, position), expr.dtype(position));
-    let &[a, b] = &product.factors[..] else { return None };
-    let found = [(a, b), (b, a)].into_iter().find_map(|(x, gate)| Some((x, match_gate(expr, gate, x)?)));
-    let (x, (op, gain)) = found?;
+    let (x, (op, gain)) = match product.factors[..] {
+        [a, b] => [(a, b), (b, a)].into_iter().find_map(|(x, gate)| Some((x, match_gate(expr, gate, x)?)))?,
+        // The last constant factor came after the gate.
+        [only] if let Term::Unary(op @ (Unary::Gelu | Unary::GeluTanh), x) = expr.term(only) => (x, (op, 1.0)),
+        _ => return None,
+    };
     let activated = expr.push(Term::Unary(op, x), dtype);
     if product.coefficient * gain == 1.0 {
         return Some(activated);

@@ -1,0 +1,305 @@
+//! Attention in tiles with a running softmax, so that the scores never leave the first cache.
+//!
+//! Scores are computed transposed, a key per row and a query per lane. The softmax then runs down the columns with no
+//! work across lanes, and only the queries need packing. For a query or two, as in decoding, that would leave most
+//! lanes idle, so those take dot products instead.
+
+use std::ops::Range;
+
+use corten_ir::{Result, Strided, Value};
+
+use super::epilogue::Sink;
+use super::gather::contiguous_as;
+use super::pack::Matrix;
+use super::rows::{exponentiate, fold};
+use super::tile::{self, Left, Panel, Prefetch};
+use super::{Frame, Kernel, with_adjacent_columns};
+use crate::axes::{Axes, Split, chunks};
+use crate::lowering::Lowering;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{MOST_LANES, Simd, Vector, math};
+
+/// Keys per tile.
+const KEYS: usize = 96;
+const WIDEST_PANEL: usize = 64;
+const BIAS: usize = 4;
+
+pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, scale: f32, nan_is_zero: bool) -> Result<()> {
+    let node = &lowering.graph[value];
+    let mut operands = Vec::new();
+    for (number, &input) in node.inputs.iter().enumerate() {
+        operands.push(if number < 3 {
+            lowering.operand_fitting(input, with_adjacent_columns)
+        } else {
+            lowering.operand(input)
+        }?);
+    }
+    operands.insert(0, lowering.target(value, contiguous_as(&node.ty.shape)));
+    lowering.emit(Some(value), operands, Attention { simd: lowering.simd, scale, nan_is_zero });
+    Ok(())
+}
+
+/// Operands: the result, then those of [`corten_ir::Op::Attention`].
+struct Attention<S> {
+    simd: S,
+    scale: f32,
+    nan_is_zero: bool,
+}
+
+/// One head of one batch entry.
+#[derive(Clone, Copy)]
+struct Head {
+    result: Rows,
+    q: Rows,
+    k: Rows,
+    v: Rows,
+    /// The bias, with its strides per query and per key.
+    bias: Option<(Ptr<f32>, isize, isize)>,
+    keys: usize,
+    depth: usize,
+    width: usize,
+}
+
+/// Where a thread keeps things, in floats from the start of its scratch memory.
+struct Scratch {
+    k: usize,
+    v: usize,
+    q: usize,
+    scores: usize,
+    sums: usize,
+    end: usize,
+}
+
+impl Scratch {
+    fn new<S: Simd>(keys: usize, depth: usize, width: usize) -> Self {
+        let (mut end, width) = (0, width.next_multiple_of(S::PANEL));
+        let sizes = [keys * depth, keys * width, depth * S::PANEL, KEYS * S::PANEL, S::PANEL * width];
+        let [k, v, q, scores, sums] = sizes.map(|size| {
+            let start = end;
+            end += size.next_multiple_of(MOST_LANES);
+            start
+        });
+        Self { k, v, q, scores, sums, end }
+    }
+}
+
+impl<S: Simd> Attention<S> {
+    fn takes_dot_products(queries: usize) -> bool {
+        queries <= S::LANES / 4
+    }
+
+    fn head(frame: &Frame, batch: usize, head: usize) -> Head {
+        let ([_, _, heads, width], [_, keys, groups, depth]) = (frame.shape(0), frame.shape(2));
+        let rows = |operand: usize, head: usize| {
+            let [per_batch, stride, per_head] = frame.strides(operand);
+            Rows {
+                start: frame.first::<f32>(operand).offset(batch as isize * per_batch + head as isize * per_head),
+                stride,
+            }
+        };
+        let bias = (frame.layouts.len() > BIAS).then(|| {
+            let [per_batch, per_head, per_query, per_key] = frame.strides(BIAS);
+            (frame.first::<f32>(BIAS).offset(batch as isize * per_batch + head as isize * per_head), per_query, per_key)
+        });
+        let group = head / (heads / groups);
+        Head { result: rows(0, head), q: rows(1, head), k: rows(2, group), v: rows(3, group), bias, keys, depth, width }
+    }
+
+    /// Copies a head's keys and values together, since their rows in the operands compete for few cache sets.
+    unsafe fn gather(&self, head: &Head, at: &Scratch, scratch: Ptr<f32>) {
+        let values =
+            Matrix { start: head.v.start, rows: Axes { shape: &[head.keys], strides: &[head.v.stride] }, across: 1 };
+        // SAFETY: the caller's promise; `Scratch` has room for both.
+        unsafe {
+            (0..head.keys)
+                .for_each(|key| scratch.add(at.k + key * head.depth).copy_from(head.k.at(key, 0), head.depth));
+            for columns in chunks(0..head.width, S::PANEL) {
+                values.pack(self.simd, 0..head.keys, columns.clone(), scratch.add(at.v + columns.start * head.keys));
+            }
+        }
+    }
+
+    /// Attends up to a panel of queries to the gathered keys and values.
+    #[inline(always)]
+    unsafe fn attend_panel(&self, head: &Head, queries: Range<usize>, at: &Scratch, scratch: Ptr<f32>) {
+        let (simd, count, padded) = (self.simd, queries.len(), queries.len().next_multiple_of(S::LANES));
+        let (scores, sums) = (
+            Rows::dense(scratch.add(at.scores), padded),
+            Rows::dense(scratch.add(at.sums), head.width.next_multiple_of(S::PANEL)),
+        );
+        let key_rows: [isize; KEYS] = std::array::from_fn(|key| (key * head.depth) as isize);
+        let query_rows: [isize; WIDEST_PANEL] = std::array::from_fn(|query| query as isize);
+        let (mut peaks, mut totals, mut fades) = ([f32::MIN; WIDEST_PANEL], [0.0; WIDEST_PANEL], [0.0; WIDEST_PANEL]);
+        // SAFETY: the caller's promise; `Scratch` has room for a panel of queries, a tile of scores and their sums.
+        unsafe {
+            let transposed = Matrix {
+                start: head.q.start,
+                rows: Axes { shape: &[head.depth], strides: &[1] },
+                across: head.q.stride,
+            };
+            let q =
+                Panel { columns: padded, ..transposed.pack(simd, 0..head.depth, queries.clone(), scratch.add(at.q)) };
+            for vector in (0..head.depth * padded).step_by(S::LANES).map(|index| scratch.add(at.q + index)) {
+                (simd.load(vector) * simd.splat(self.scale)).store(vector);
+            }
+            for keys in Split::at_most(head.keys, tile::TILE_ROWS, KEYS).iter() {
+                let mut sink = Sink::plain(scores);
+                if let Some((start, per_query, per_key)) = head.bias {
+                    let bias =
+                        Matrix { start, rows: Axes { shape: &[head.keys], strides: &[per_key] }, across: per_query };
+                    bias.pack(simd, keys.clone(), queries.clone(), scores.start);
+                    sink.addend = Some(scores);
+                }
+                let start = scratch.add(at.k + keys.start * head.depth);
+                let left = Left { start, rows: &key_rows[..keys.len()], taps: &[0], depth: head.depth, stride: 1 };
+                tile::multiply(simd, &left, q, &sink, &mut Prefetch::nothing(q));
+
+                for lane in (0..padded).step_by(S::LANES) {
+                    let state = [&mut peaks, &mut totals, &mut fades].map(|array| Ptr::of_mut(array).add(lane));
+                    advance_softmax(simd, scores.from(0, lane), keys.len(), state);
+                }
+                if keys.start > 0 {
+                    for (query, &fade) in fades[..count].iter().enumerate().filter(|(_, fade)| **fade != 1.0) {
+                        for vector in (0..head.width).step_by(S::LANES).map(|column| sums.at(query, column)) {
+                            (simd.load(vector) * simd.splat(fade)).store(vector);
+                        }
+                    }
+                }
+                let left = Left {
+                    start: scores.start,
+                    rows: &query_rows[..count],
+                    taps: &[0],
+                    depth: keys.len(),
+                    stride: scores.stride,
+                };
+                for columns in chunks(0..head.width, S::PANEL) {
+                    let values =
+                        Panel::of(scratch.add(at.v + columns.start * head.keys), columns.len()).skip::<S>(keys.start);
+                    let sums = sums.from(0, columns.start);
+                    let sink = Sink { addend: (keys.start > 0).then_some(sums), ..Sink::plain(sums) };
+                    tile::multiply(simd, &left, values, &sink, &mut Prefetch::nothing(values));
+                }
+            }
+            for (slot, query) in queries.enumerate() {
+                for lanes in chunks(0..head.width, S::LANES) {
+                    let sum = simd.load(sums.at(slot, lanes.start));
+                    self.normalize(sum, totals[slot]).store_first(head.result.at(query, lanes.start), lanes.len());
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn normalize(&self, sum: S::V, total: f32) -> S::V {
+        if self.nan_is_zero && (total == 0.0 || total.is_nan()) { sum.like(0.0) } else { sum * sum.like(1.0 / total) }
+    }
+
+    /// Attends one query to the keys and values where they lie.
+    #[inline(always)]
+    unsafe fn attend_one(&self, head: &Head, query: usize, scores: Ptr<f32>) {
+        let (simd, q) = (self.simd, head.q.at(query, 0));
+        // SAFETY: the caller's promise; the scratch memory holds a score for each key.
+        unsafe {
+            for key in 0..head.keys {
+                let k = (head.k.at(key, 0), head.depth);
+                let products = fold(
+                    simd,
+                    k,
+                    0.0,
+                    #[inline(always)]
+                    |at, lanes, k| k * simd.load_first(q.add(at), lanes),
+                    std::ops::Add::add,
+                );
+                let bias = head.bias.map_or(0.0, |(bias, per_query, per_key)| {
+                    bias.offset(query as isize * per_query + key as isize * per_key).read()
+                });
+                scores.add(key).write(products.sum() * self.scale + bias);
+            }
+            let total = exponentiate(simd, scores, scores, head.keys);
+            for columns in chunks(0..head.width, 4 * S::LANES) {
+                let mut sums = [simd.splat(0.0); 4];
+                let lanes = |vector: usize| columns.len().saturating_sub(vector * S::LANES).min(S::LANES);
+                let column = |vector: usize| (columns.start + vector * S::LANES).min(head.width);
+                for key in 0..head.keys {
+                    let weight = simd.splat(scores.add(key).read());
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = simd.load_first(head.v.at(key, column(vector)), lanes(vector)).mul_add(weight, *sum);
+                    }
+                }
+                for (vector, &sum) in sums.iter().enumerate() {
+                    self.normalize(sum, total).store_first(head.result.at(query, column(vector)), lanes(vector));
+                }
+            }
+        }
+    }
+}
+
+/// Turns one vector's width of `keys` scores into weights relative to the highest score so far.
+///
+/// Updates that peak and the total weight, and leaves in `fade` how much the earlier weights have shrunk.
+#[inline(always)]
+unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, [peak, total, fade]: [Ptr<f32>; 3]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let earlier = simd.load(peak);
+        let (mut even, mut odd) = (earlier, simd.load(scores.at(keys - 1, 0)).max(earlier));
+        for pair in 0..keys / 2 {
+            (even, odd) = (simd.load(scores.at(2 * pair, 0)).max(even), simd.load(scores.at(2 * pair + 1, 0)).max(odd));
+        }
+        let highest = even.max(odd);
+        let shrink = math::exp_negative(earlier - highest);
+        let mut sum = simd.load(total) * shrink;
+        for key in 0..keys {
+            let weight = math::exp_negative(simd.load(scores.at(key, 0)) - highest);
+            weight.store(scores.at(key, 0));
+            sum = sum + weight;
+        }
+        highest.store(peak);
+        sum.store(total);
+        shrink.store(fade);
+    }
+}
+
+impl<S: Simd> Kernel for Attention<S> {
+    fn describe(&self) -> String {
+        "attention".to_owned()
+    }
+
+    fn scratch(&self, layouts: &[Strided]) -> usize {
+        let (result, k) = (&layouts[0].shape, &layouts[2].shape);
+        if Self::takes_dot_products(result[1]) { k[1] } else { Scratch::new::<S>(k[1], k[3], result[3]).end }
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let ([batch, queries, heads, width], [_, keys, groups, depth]) = (frame.shape(0), frame.shape(2));
+        let (at, panels) = (Scratch::new::<S>(keys, depth, width), queries.div_ceil(S::PANEL));
+        let cycles = batch * heads * queries.max(4) * keys * (depth + width + 16) / S::LANES / 2;
+        frame.team.share(batch * heads * panels, cycles, &|tasks| {
+            let (scratch, mut gathered) = (frame.scratch(tasks.worker), None);
+            for task in tasks {
+                let (index, first) = (task / panels, task % panels * S::PANEL);
+                let (head, group) = (Self::head(frame, index / heads, index % heads), index / (heads / groups));
+                // SAFETY: the caller's promise; each task has its own queries of its own head.
+                unsafe {
+                    if Self::takes_dot_products(queries) {
+                        (0..queries).for_each(|query| {
+                            self.simd.enter(
+                                #[inline(always)]
+                                || self.attend_one(&head, query, scratch),
+                            )
+                        });
+                        continue;
+                    }
+                    if gathered.replace(group) != Some(group) {
+                        self.gather(&head, &at, scratch);
+                    }
+                    self.simd.enter(
+                        #[inline(always)]
+                        || self.attend_panel(&head, first..queries.min(first + S::PANEL), &at, scratch),
+                    );
+                }
+            }
+        });
+        Ok(())
+    }
+}

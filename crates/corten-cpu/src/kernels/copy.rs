@@ -1,0 +1,203 @@
+//! Strided copies of any type. Views, concatenations and padding are all made of them.
+
+use std::ops::Range;
+
+use corten_ir::{Dim, Graph, Layout, Op, Result, Scalar, Value};
+
+use super::{Frame, Kernel};
+use crate::axes::{Axes, Split, chunks};
+use crate::lowering::Lowering;
+use crate::program::Operand;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::Simd;
+
+/// About how many elements one task moves.
+const TASK_ELEMENTS: usize = 8192;
+
+/// Merges the axes that all of `operands`, which have one shape, can walk as one. At least two are left.
+pub(super) fn merge_axes(operands: &mut [Operand]) {
+    let mut layouts: Vec<&mut Layout> = operands.iter_mut().map(|operand| &mut operand.layout).collect();
+    for axis in (0..layouts[0].rank()).rev() {
+        let size = layouts[0].shape[axis].clone();
+        let continues = |layout: &&mut Layout| {
+            layout.shape.get(axis + 1).is_some_and(|inner| layout.strides[axis] == inner * &layout.strides[axis + 1])
+        };
+        if size.is(1) || layouts.iter().all(continues) {
+            for layout in &mut layouts {
+                layout.shape.remove(axis);
+                layout.strides.remove(axis);
+                layout.shape.iter_mut().skip(axis).take(1).for_each(|inner| *inner = &*inner * &size);
+            }
+        }
+    }
+    for layout in layouts {
+        while layout.rank() < 2 {
+            layout.shape.insert(0, Dim::ONE);
+            layout.strides.insert(0, Dim::ZERO);
+        }
+    }
+}
+
+pub(crate) fn copy<S: Simd>(lowering: &mut Lowering<S>, source: Operand, target: Operand) {
+    let size = lowering.dtype(&target).size();
+    let mut operands = vec![target, source];
+    if operands[0].layout.shape.contains(&Dim::ZERO) {
+        return;
+    }
+    merge_axes(&mut operands);
+    // The axis along which the source is adjacent goes next to last, so that a transposition works on blocks.
+    let (rank, strides) = (operands[1].layout.rank(), &operands[1].layout.strides);
+    if let Some(adjacent) = strides[..rank - 1].iter().position(|stride| stride.is(1)) {
+        let mut order: Vec<usize> = (0..rank).filter(|&axis| axis != adjacent).collect();
+        order.insert(rank - 2, adjacent);
+        operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(&order));
+    }
+    lowering.emit(None, operands, Copy { simd: lowering.simd, size });
+}
+
+/// Where `part` lies in `whole`, if that concatenates or pads it.
+pub(crate) fn place_within(graph: &Graph, whole: Value, part: Value) -> Option<Layout> {
+    let number = graph[whole].inputs.iter().position(|&input| input == part)?;
+    place_of_input(graph, whole, number)
+}
+
+fn place_of_input(graph: &Graph, whole: Value, number: usize) -> Option<Layout> {
+    let (inputs, Layout { strides, .. }) = (&graph[whole].inputs, Layout::dense(graph.shape(whole)));
+    let offset = match &graph[whole].op {
+        Op::Concat { axis } => {
+            inputs[..number].iter().map(|&earlier| &graph.shape(earlier)[*axis] * &strides[*axis]).sum()
+        }
+        Op::Pad { before, .. } => before.iter().zip(&strides).map(|(before, stride)| before * stride).sum(),
+        _ => return None,
+    };
+    Some(Layout::new(graph.shape(inputs[number]).to_vec(), strides, offset))
+}
+
+/// Copies each input that its producer did not write in place.
+pub(super) fn lower_concat<S: Simd>(lowering: &mut Lowering<S>, whole: Value) -> Result<()> {
+    let graph = lowering.graph;
+    for (number, &part) in graph[whole].inputs.iter().enumerate() {
+        if let Some(layout) = place_of_input(graph, whole, number).filter(|_| !lowering.was_placed(part)) {
+            let (source, store) = (lowering.operand(part)?, lowering.home(whole).store);
+            copy(lowering, source, Operand { store, layout });
+        }
+    }
+    lowering.mark_done(whole);
+    Ok(())
+}
+
+pub(super) fn lower_pad<S: Simd>(lowering: &mut Lowering<S>, whole: Value, before: &[Dim], fill: Scalar) -> Result<()> {
+    lower_concat(lowering, whole)?;
+    let graph = lowering.graph;
+    let Operand { store, layout: mut inside } = lowering.home(whole);
+    for (axis, (before, len)) in before.iter().zip(graph.shape(graph[whole].inputs[0])).enumerate() {
+        let band = |start: &Dim, len: Dim| {
+            let mut band = Layout { offset: &inside.offset + start * &inside.strides[axis], ..inside.clone() };
+            band.shape[axis] = len;
+            band
+        };
+        for layout in [band(&Dim::ZERO, before.clone()), band(&(before + len), &inside.shape[axis] - before - len)] {
+            let source = lowering.repeated(graph.dtype(whole), fill, &layout.shape)?;
+            copy(lowering, source, Operand { store, layout });
+        }
+        inside = band(before, len.clone());
+    }
+    Ok(())
+}
+
+/// Cuts the last two axes of a shape into blocks, and counts them through all the others.
+#[derive(Clone, Copy)]
+pub(super) struct Blocks {
+    rows: Split,
+    columns: Split,
+    pub count: usize,
+}
+
+impl Blocks {
+    pub fn of(shape: &[usize], row_unit: usize) -> Self {
+        let (outer, &[height, width]) = shape.split_last_chunk().expect("axes were merged to no fewer than two");
+        let columns = Split::at_most(width, 256, TASK_ELEMENTS / row_unit.min(height).max(1));
+        let rows = Split::at_most(height, row_unit, TASK_ELEMENTS / columns.longest().min(width).max(1));
+        let count = if shape.contains(&0) { 0 } else { outer.iter().product::<usize>() * rows.parts * columns.parts };
+        Self { rows, columns, count }
+    }
+
+    /// The position among the outer axes, the rows and the columns.
+    #[inline]
+    pub fn get(self, index: usize) -> (usize, Range<usize>, Range<usize>) {
+        let (band, column) = (index / self.columns.parts, index % self.columns.parts);
+        (band / self.rows.parts, self.rows.part(band % self.rows.parts), self.columns.part(column))
+    }
+}
+
+struct Copy<S> {
+    simd: S,
+    /// Bytes per element.
+    size: usize,
+}
+
+impl<S: Simd> Kernel for Copy<S> {
+    fn describe(&self) -> String {
+        "copy".to_owned()
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        // SAFETY: the caller's promise; each type is as long as the operands' elements.
+        unsafe {
+            match self.size {
+                1 => self.run_as::<u8>(frame),
+                2 => self.run_as::<u16>(frame),
+                4 => self.run_as::<u32>(frame),
+                _ => self.run_as::<u64>(frame),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<S: Simd> Copy<S> {
+    unsafe fn run_as<T: std::marker::Copy>(&self, frame: &Frame) {
+        let (simd, shape) = (self.simd, &frame.layouts[0].shape);
+        let (blocks, outer) = (Blocks::of(shape, S::LANES), shape.len() - 2);
+        let steps = |operand: usize| (frame.layouts[operand].strides[outer], frame.layouts[operand].strides[outer + 1]);
+        let ((to_down, to_across), (from_down, from_across)) = (steps(0), steps(1));
+        frame.team.share(blocks.count, frame.layouts[0].count() / 4, &|tasks| {
+            for (plane, rows, columns) in tasks.map(|task| blocks.get(task)) {
+                let start = |operand: usize| -> Ptr<T> {
+                    frame.first(operand).offset(Axes::of(&frame.layouts[operand], ..outer).offset(plane))
+                };
+                let (to, from) = (start(0), start(1));
+                let to = |row: usize, column: usize| to.offset(row as isize * to_down + column as isize * to_across);
+                let from =
+                    |row: usize, column: usize| from.offset(row as isize * from_down + column as isize * from_across);
+                // SAFETY: blocks lie inside both operands, and no two tasks write the same block.
+                unsafe {
+                    match (to_across, from_across) {
+                        (1, 1) => rows
+                            .for_each(|row| to(row, columns.start).copy_from(from(row, columns.start), columns.len())),
+                        (1, 0) => rows.for_each(|row| {
+                            let element = from(row, 0).read();
+                            columns.clone().for_each(|column| to(row, 0).add(column).write(element));
+                        }),
+                        (1, _) if from_down == 1 && size_of::<T>() == size_of::<f32>() => simd.enter(
+                            #[inline(always)]
+                            || {
+                                for rows in chunks(rows, S::LANES) {
+                                    for columns in chunks(columns.clone(), S::LANES) {
+                                        let from =
+                                            Rows { start: from(rows.start, columns.start).cast(), stride: from_across };
+                                        let to = Rows { start: to(rows.start, columns.start).cast(), stride: to_down };
+                                        simd.transpose(from, to, columns.len(), rows.len());
+                                    }
+                                }
+                            },
+                        ),
+                        _ => rows.for_each(|row| {
+                            columns.clone().for_each(|column| to(row, column).write(from(row, column).read()))
+                        }),
+                    }
+                }
+            }
+        });
+    }
+}

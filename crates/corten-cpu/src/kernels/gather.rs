@@ -1,0 +1,94 @@
+//! Gathers, and the integer tensors that follow from a call's sizes alone.
+
+use corten_ir::reference::resolve_index;
+use corten_ir::{DType, Dim, Layout, Op, Result, Scalar, Value};
+
+use super::{Frame, Kernel};
+use crate::axes::Split;
+use crate::lowering::{Fit, Lowering};
+use crate::ptr::Ptr;
+use crate::simd::Simd;
+
+/// Accepts a layout that is one run of elements, as `shape`.
+pub(super) fn contiguous_as(shape: &[Dim]) -> impl Fit {
+    move |layout: &Layout| {
+        layout.is_contiguous().then(|| Layout { offset: layout.offset.clone(), ..Layout::dense(shape) })
+    }
+}
+
+pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axis: usize) -> Result<()> {
+    let graph = lowering.graph;
+    let (data, indices) = (graph[value].inputs[0], graph[value].inputs[1]);
+    let shape = graph.shape(data);
+    let around = |middle: Dim| [shape[..axis].iter().product(), middle, shape[axis + 1..].iter().product()];
+    let data = lowering.operand_fitting(data, contiguous_as(&around(shape[axis].clone())))?;
+    let picks = lowering.operand_fitting(indices, contiguous_as(&[graph.count(indices)]))?;
+    let result = lowering.target(value, contiguous_as(&around(graph.count(indices))));
+    lowering.emit(Some(value), vec![result, data, picks], Gather { size: graph.dtype(value).size() });
+    Ok(())
+}
+
+/// Operands: the result `[outer, picks, inner]`, the data `[outer, choices, inner]` and the indices `[picks]`.
+struct Gather {
+    size: usize,
+}
+
+impl Kernel for Gather {
+    fn describe(&self) -> String {
+        "gather".to_owned()
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let ([outer, picks, inner], [_, choices, _]) = (frame.shape(0), frame.shape(1));
+        let (result, data, width) = (frame.first_byte(0, self.size), frame.first_byte(1, self.size), inner * self.size);
+        // SAFETY: there are `picks` indices.
+        let source = |pick: usize| resolve_index(unsafe { frame.first::<i64>(2).add(pick).read() }, choices);
+        (0..picks).try_for_each(|pick| source(pick).map(drop))?;
+        let rows = Split::at_most(outer * picks, 1, (32 << 10) / width);
+        frame.team.share(rows.parts, outer * picks * (width / 16 + 4), &|tasks| {
+            for rows in tasks.map(|task| rows.part(task)) {
+                let (mut plane, mut pick) = (rows.start / picks, rows.start % picks);
+                for row in rows {
+                    // The caller's array may change under us, so each index is resolved again as it is used.
+                    let (to, from) =
+                        (result.add(row * width), data.add((plane * choices + source(pick).unwrap_or(0)) * width));
+                    // SAFETY: the index is inside the data, and each row of the result belongs to one task.
+                    unsafe { if width == 4 { to.copy_from(from, 4) } else { to.copy_from(from, width) } };
+                    (plane, pick) = if pick + 1 == picks { (plane + 1, 0) } else { (plane, pick + 1) };
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+pub(super) fn lower_integers<S: Simd>(lowering: &mut Lowering<S>, value: Value) -> Result<()> {
+    let graph = lowering.graph;
+    let sizes = if let Op::Sizes(sizes) = &graph[value].op { Some(sizes.clone()) } else { None };
+    let result = lowering.target(value, contiguous_as(&[graph.count(value)]));
+    lowering.emit(Some(value), vec![result], Integers { sizes, dtype: graph.dtype(value) });
+    Ok(())
+}
+
+/// The given formulas, or else each element's position.
+struct Integers {
+    sizes: Option<Vec<Dim>>,
+    dtype: DType,
+}
+
+impl Kernel for Integers {
+    fn describe(&self) -> String {
+        if self.sizes.is_some() { "sizes" } else { "iota" }.to_owned()
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let ([count], size, mut bytes) = (frame.shape(0), self.dtype.size(), [0; 8]);
+        for index in 0..count {
+            let integer = self.sizes.as_ref().map_or(index as i64, |sizes| sizes[index].evaluate(frame.symbols));
+            Scalar::from(integer).store(self.dtype, &mut bytes, 0);
+            // SAFETY: the result has `count` elements of this size.
+            unsafe { frame.first_byte(0, size).add(index * size).copy_from(Ptr::of(&bytes), size) };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Elementwise maps. Those on `float32` run on a vector interpreter; the rest, which are mostly masks and indices,
+//! one element at a time.
+
+mod code;
+mod interpreter;
+
+use corten_ir::reference::evaluate_expr;
+use corten_ir::{DType, Expr, Layout, Result, Scalar, Value};
+
+pub(super) use self::code::{Code, summary};
+pub(super) use self::interpreter::Plane;
+use super::copy::{Blocks, merge_axes};
+use super::{Frame, Kernel};
+use crate::axes::Axes;
+use crate::lowering::Lowering;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::Simd;
+
+pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, expr: &Expr) -> Result<()> {
+    let inputs = lowering.graph[value].inputs.iter().map(|&input| lowering.operand(input));
+    let mut operands = inputs.collect::<Result<Vec<_>>>()?;
+    let adjacent =
+        |layout: &Layout| layout.coalesce().strides.last().is_none_or(|stride| stride.is(1)).then(|| layout.clone());
+    operands.insert(0, lowering.target(value, adjacent));
+    merge_axes(&mut operands);
+    let dtypes = operands.iter().map(|operand| lowering.dtype(operand)).collect();
+    lowering.emit(
+        Some(value),
+        operands,
+        Map { simd: lowering.simd, code: Code::compile(expr), expr: expr.clone(), dtypes },
+    );
+    Ok(())
+}
+
+/// Operands: the result and the inputs, all of one shape.
+struct Map<S> {
+    simd: S,
+    code: Option<Code>,
+    expr: Expr,
+    dtypes: Vec<DType>,
+}
+
+impl<S: Simd> Kernel for Map<S> {
+    fn describe(&self) -> String {
+        format!("{}map ({})", if self.code.is_some() { "" } else { "scalar " }, summary(&self.expr))
+    }
+
+    fn may_overwrite(&self, _: usize) -> bool {
+        true
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let shape = &frame.layouts[0].shape;
+        let (blocks, outer) = (Blocks::of(shape, interpreter::BLOCK), shape.len() - 2);
+        let cycles = self.code.as_ref().map_or(16 * S::LANES * self.expr.terms().len(), Code::cycles);
+        frame.team.share(blocks.count, frame.layouts[0].count().div_ceil(S::LANES) * cycles, &|tasks| {
+            for (index, rows, columns) in tasks.map(|task| blocks.get(task)) {
+                let plane = |operand: usize| {
+                    let (layout, dtype) = (&frame.layouts[operand], self.dtypes[operand]);
+                    let start = frame.first_byte(operand, dtype.size());
+                    let whole = Plane { start, dtype, down: layout.strides[outer], across: layout.strides[outer + 1] };
+                    whole.moved(Axes::of(layout, ..outer).offset(index)).from(rows.start, columns.start)
+                };
+                // SAFETY: the block lies inside every operand, and no other task writes it.
+                unsafe {
+                    match &self.code {
+                        Some(code) => {
+                            let result = Rows { start: plane(0).start.cast(), stride: plane(0).down };
+                            code.run(self.simd, |input| plane(input + 1), result, rows.len(), columns.len());
+                        }
+                        None => self.run_scalar(
+                            &(0..self.dtypes.len()).map(plane).collect::<Vec<_>>(),
+                            rows.len(),
+                            columns.len(),
+                        ),
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl<S> Map<S> {
+    unsafe fn run_scalar(&self, planes: &[Plane], rows: usize, columns: usize) {
+        let (mut values, mut bytes, dtype) = (Vec::new(), [0; 8], planes[0].dtype);
+        for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
+            // SAFETY: the caller's promise.
+            let input = |number: usize| -> Scalar { unsafe { planes[number + 1].from(row, column).read() } };
+            evaluate_expr(&self.expr, &mut values, input).store(dtype, &mut bytes, 0);
+            // SAFETY: the caller's promise.
+            unsafe { planes[0].from(row, column).start.copy_from(Ptr::of(&bytes), dtype.size()) };
+        }
+    }
+}

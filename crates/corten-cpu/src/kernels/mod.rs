@@ -1,0 +1,178 @@
+//! The table of kernels: which nodes the backend takes, and what computes each.
+//!
+//! A kernel is a `lower` function, which picks its operands' layouts and packs its weights, and a [`Kernel`] that runs.
+
+mod attention;
+mod copy;
+mod epilogue;
+mod gather;
+mod map;
+mod pack;
+mod product;
+mod reduce;
+mod rows;
+mod tile;
+mod window;
+mod winograd;
+
+use corten_ir::{DType, Graph, Op, PadMode, Result, Strided, Value, bail};
+
+pub(crate) use self::copy::{copy, place_within};
+use crate::lowering::Lowering;
+use crate::pool::Team;
+use crate::program::Operand;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::Simd;
+
+pub(crate) fn supports(graph: &Graph, value: Value) -> bool {
+    let node = &graph[value];
+    match &node.op {
+        Op::Map(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Iota => true,
+        Op::Pad { mode: PadMode::Constant(_) | PadMode::Edge, .. } => true,
+        // A border that is one slice of the input.
+        Op::Pad { before, .. } => (graph.shape(node.inputs[0]).iter().zip(before).zip(&node.ty.shape))
+            .all(|((len, before), size)| graph.guards.less(before, len) && graph.guards.less(size - before, len * 2)),
+        Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Reduce { .. } => node.ty.dtype == DType::F32,
+        Op::Norm { .. } | Op::Softmax | Op::Attention { .. } => node.ty.dtype == DType::F32,
+        _ => false,
+    }
+}
+
+/// Adds the steps that compute `value`.
+pub(crate) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value) -> Result<()> {
+    let graph = lowering.graph;
+    let host = graph[value].inputs.iter().copied().filter(|&input| hosts(lowering, input) == Some(value)).max();
+    if let Some(host) = host {
+        lower_with(lowering, host, Some(value))?;
+    }
+    // A host declines an epilogue whose operands it cannot address.
+    if lowering.is_done(value) { Ok(()) } else { lower_with(lowering, value, None) }
+}
+
+fn lower_with<S: Simd>(lowering: &mut Lowering<S>, value: Value, epilogue: Option<Value>) -> Result<()> {
+    let graph = lowering.graph;
+    match &graph[value].op {
+        Op::Map(expr) => map::lower(lowering, value, expr),
+        Op::Concat { .. } => copy::lower_concat(lowering, value),
+        Op::Pad { before, mode: PadMode::Constant(fill) } => copy::lower_pad(lowering, value, before, *fill),
+        Op::Gather { axis } => gather::lower(lowering, value, *axis),
+        Op::Iota | Op::Sizes(_) => gather::lower_integers(lowering, value),
+        Op::Reduce { reduction, axes } => reduce::lower(lowering, value, *reduction, axes),
+        Op::MatMul => product::lower_matmul(lowering, value, epilogue),
+        Op::Conv { window, groups } => match method::<S>(graph, value) {
+            Method::Product => product::lower_conv(lowering, value, window, *groups, epilogue),
+            Method::Depthwise => window::lower(lowering, value, window, epilogue),
+            Method::Winograd(size) => winograd::lower(lowering, value, window, size, epilogue),
+        },
+        Op::Pool { window, .. } => window::lower(lowering, value, window, epilogue),
+        Op::Norm { .. } | Op::Softmax => rows::lower(lowering, value, epilogue),
+        Op::Attention { scale, nan_is_zero } => attention::lower(lowering, value, scale.0 as f32, *nan_is_zero),
+        op => bail!(Backend, "the CPU backend has no kernel for {}", op.name()),
+    }
+}
+
+/// The map that `value`'s kernel could apply before it stores its result.
+fn hosts<S: Simd>(lowering: &Lowering<S>, value: Value) -> Option<Value> {
+    let node = &lowering.graph[value];
+    let takes_epilogue = matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Norm { .. });
+    lowering.uses.epilogue(lowering.graph, value).filter(|_| takes_epilogue && !node.is_constant)
+}
+
+/// Whether the kernel of `value`'s only user might compute `value` too.
+pub(crate) fn may_fuse_into_user<S: Simd>(lowering: &Lowering<S>, value: Value) -> bool {
+    hosts(lowering, value).is_some()
+}
+
+/// The ways to convolve.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Method {
+    /// As a matrix product over a view of the input, which must be padded already.
+    Product,
+    Depthwise,
+    /// With output tiles of this many pixels a side.
+    Winograd(usize),
+}
+
+pub(crate) fn method<S: Simd>(graph: &Graph, conv: Value) -> Method {
+    if window::is_depthwise(graph, conv) {
+        return Method::Depthwise;
+    }
+    winograd::tile_size::<S>(graph, conv).map_or(Method::Product, Method::Winograd)
+}
+
+pub(crate) trait Kernel: Send + Sync + 'static {
+    fn describe(&self) -> String;
+
+    /// How many floats of scratch memory each thread needs for operands with these layouts.
+    fn scratch(&self, _layouts: &[Strided]) -> usize {
+        0
+    }
+
+    /// Whether the result may take the place of this operand, if the two have the same layout.
+    fn may_overwrite(&self, _operand: usize) -> bool {
+        false
+    }
+
+    /// # Safety
+    /// The frame's operands are those that the kernel was lowered with. Each lies inside memory that nothing else
+    /// writes during the call; results overlap no other operand, except as [`Kernel::may_overwrite`] allows.
+    unsafe fn run(&self, frame: &Frame) -> Result<()>;
+}
+
+/// What a kernel is given to run once.
+pub(crate) struct Frame<'a> {
+    pub team: &'a Team,
+    pub symbols: &'a [i64],
+    pub layouts: &'a [Strided],
+    pub operands: &'a [Operand],
+    /// Where each store starts.
+    pub starts: &'a [Ptr<u8>],
+    pub scratch: Ptr<u8>,
+    pub scratch_each: usize,
+}
+
+// SAFETY: threads share a frame only to read these fields, and none of them calls the team.
+unsafe impl Sync for Frame<'_> {}
+
+impl Frame<'_> {
+    /// The first element of an operand whose elements are `size` bytes long.
+    #[inline]
+    pub fn first_byte(&self, operand: usize, size: usize) -> Ptr<u8> {
+        self.starts[self.operands[operand].store].offset(self.layouts[operand].offset * size as isize)
+    }
+
+    #[inline]
+    pub fn first<T>(&self, operand: usize) -> Ptr<T> {
+        self.first_byte(operand, size_of::<T>()).cast()
+    }
+
+    /// The last two axes of an operand.
+    #[inline]
+    pub fn rows(&self, operand: usize) -> Rows {
+        let strides = &self.layouts[operand].strides;
+        Rows { start: self.first(operand), stride: strides[strides.len() - 2] }
+    }
+
+    /// An operand's sizes, when it was lowered with `N` axes.
+    #[inline]
+    pub fn shape<const N: usize>(&self, operand: usize) -> [usize; N] {
+        std::array::from_fn(|axis| self.layouts[operand].shape[axis])
+    }
+
+    #[inline]
+    pub fn strides<const N: usize>(&self, operand: usize) -> [isize; N] {
+        std::array::from_fn(|axis| self.layouts[operand].strides[axis])
+    }
+
+    /// One thread's scratch memory, which starts on a cache line.
+    #[inline]
+    pub fn scratch(&self, worker: usize) -> Ptr<f32> {
+        Ptr::new(self.scratch.add(worker * self.scratch_each).span(0), self.scratch_each).cast()
+    }
+}
+
+/// Accepts a layout whose last axis is a run of adjacent elements.
+fn with_adjacent_columns(layout: &corten_ir::Layout) -> Option<corten_ir::Layout> {
+    let last = layout.rank().checked_sub(1)?;
+    (layout.strides[last].is(1) || layout.shape[last].is(1)).then(|| layout.clone())
+}

@@ -1,0 +1,193 @@
+//! Packs right operands into the panels that the microkernel reads.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use corten_ir::{Layout, Result, Strided, Value};
+use half::{bf16, f16};
+
+use super::tile::{Format, Panel};
+use crate::axes::{Axes, chunks};
+use crate::lowering::Lowering;
+use crate::pages::Pages;
+use crate::pool::Team;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{MOST_LANES, Simd, Vector};
+
+/// How many weights must fit a narrow format before all are tried in it.
+const SAMPLE: usize = 1024;
+
+/// A matrix whose rows may lie along several axes.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'a> {
+    pub start: Ptr<f32>,
+    pub rows: Axes<'a>,
+    pub across: isize,
+}
+
+impl<'a> Matrix<'a> {
+    /// One matrix of an operand laid out as `[groups.., rows.., columns]`.
+    pub fn of(first: Ptr<f32>, layout: &'a Strided, group_rank: usize, group: usize) -> Self {
+        let last = layout.shape.len() - 1;
+        let start = first.offset(Axes::of(layout, ..group_rank).offset(group));
+        Self { start, rows: Axes::of(layout, group_rank..last), across: layout.strides[last] }
+    }
+
+    /// Writes a block, no wider than a panel, as a panel at `to`.
+    ///
+    /// # Safety
+    /// The block lies inside the matrix, and the panel's memory is this thread's.
+    pub unsafe fn pack<S: Simd>(self, simd: S, rows: Range<usize>, columns: Range<usize>, to: Ptr<f32>) -> Panel {
+        let (start, width) = (self.start.offset(columns.start as isize * self.across), columns.len());
+        simd.enter(
+            #[inline(always)]
+            || {
+                let mut table = [0; MOST_LANES];
+                for batch in chunks(rows.clone(), S::LANES) {
+                    let to = Rows::dense(to, width.next_multiple_of(S::LANES)).from(batch.start - rows.start, 0);
+                    let offsets = self.rows.offsets(batch, &mut table);
+                    let is_run = offsets.windows(2).all(|pair| pair[1] == pair[0] + 1);
+                    for lanes in chunks(0..width, S::LANES) {
+                        let (from, to) = (start.offset(lanes.start as isize * self.across), to.from(0, lanes.start));
+                        // SAFETY: the caller's promise.
+                        unsafe { pack_block(simd, from, offsets, (self.across, is_run), to, lanes.len()) };
+                    }
+                }
+            },
+        );
+        Panel::of(to, width)
+    }
+}
+
+/// Packs one vector of each row at `offsets`. If they `is_run`, the source is transposed.
+#[inline(always)]
+unsafe fn pack_block<S: Simd>(
+    simd: S,
+    from: Ptr<f32>,
+    offsets: &[isize],
+    (across, is_run): (isize, bool),
+    to: Rows,
+    lanes: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (row, &offset) in offsets.iter().enumerate() {
+            if across == 1 { simd.load_first(from.offset(offset), lanes) } else { simd.splat(0.0) }
+                .store(to.at(row, 0));
+        }
+        if across != 1 && is_run {
+            simd.transpose(Rows { start: from.offset(offsets[0]), stride: across }, to, lanes, offsets.len());
+        } else if across != 1 {
+            for lane in 0..lanes {
+                for (row, &offset) in offsets.iter().enumerate() {
+                    to.at(row, lane).write(from.offset(offset + lane as isize * across).read());
+                }
+            }
+        }
+    }
+}
+
+/// Constant matrices as panels, one after the other in the order in which they are read.
+pub(super) struct Packed {
+    pages: Pages,
+    pub format: Format,
+    depth: usize,
+    columns: usize,
+}
+
+/// Fills a panel of `float32` with some columns of a group's matrix.
+pub(super) type Fill<'a> = dyn Fn(usize, Range<usize>, &mut [f32]) + Sync + 'a;
+
+impl Packed {
+    /// Packs the constant `root`, read through `layout` as `[groups.., rows.., columns]`, once for all plans.
+    pub fn of_constant<S: Simd>(
+        lowering: &Lowering<S>,
+        root: Value,
+        layout: &Layout,
+        group_rank: usize,
+    ) -> Result<Arc<Self>> {
+        let (simd, graph) = (lowering.simd, lowering.graph);
+        lowering.shared.weights.get_or_prepare((graph[root].fingerprint, layout, group_rank), || {
+            let (tensor, layout) = (graph.fold(root)?, layout.evaluate(&[]));
+            let first = Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset);
+            let matrix = |group| Matrix::of(first, &layout, group_rank, group);
+            let shape =
+                [Axes::of(&layout, ..group_rank).count(), matrix(0).rows.count(), layout.shape[layout.shape.len() - 1]];
+            let packed = Self::new(lowering, shape, tensor.bytes(), &|group, columns, panel| {
+                // SAFETY: the graph checked the view against the tensor, and the panel has room for all its rows.
+                unsafe { matrix(group).pack(simd, 0..shape[1], columns, Ptr::of_mut(panel)) };
+            });
+            tensor.release();
+            packed
+        })
+    }
+
+    /// Packs `[groups, depth, columns]` numbers in parallel.
+    ///
+    /// Many `float32` files hold weights that were trained in 16 bits. Those are stored in 16 again, which loses
+    /// nothing and halves the traffic from memory. The start of `sample` tells whether to try.
+    pub fn new<S: Simd>(lowering: &Lowering<S>, shape: [usize; 3], sample: &[u8], fill: &Fill) -> Result<Self> {
+        let [groups, depth, columns] = shape;
+        let sample: Vec<f32> =
+            sample.as_chunks().0.iter().take(SAMPLE).map(|&bytes| f32::from_ne_bytes(bytes)).collect();
+        let holds_sample = |&format: &Format| sample.len() == SAMPLE && store(&sample, format, &mut [0; 2 * SAMPLE]);
+        let narrow = [Format::BF16, Format::F16].into_iter().find(holds_sample);
+        for format in narrow.into_iter().chain([Format::F32]) {
+            let pages =
+                lowering.shared.slab.take(groups * depth * columns.next_multiple_of(S::LANES) * format.size())?;
+            let packed = Self { pages, format, depth, columns };
+            if packed.fill::<S>(&Team::gather(lowering.shared.threads), groups, fill) {
+                return Ok(packed);
+            }
+        }
+        unreachable!("float32 holds every weight")
+    }
+
+    /// Whether the format held every number.
+    fn fill<S: Simd>(&self, team: &Team, groups: usize, fill: &Fill) -> bool {
+        let (panels, exact) = (self.columns.div_ceil(S::PANEL), AtomicBool::new(true));
+        team.share(groups * panels, self.pages.len(), &|tasks| {
+            let mut staged = Vec::new();
+            for task in tasks.take_while(|_| exact.load(Ordering::Relaxed)) {
+                let (panel, column) = (self.panel::<S>(task / panels, task % panels), task % panels * S::PANEL);
+                let len = self.depth * panel.row_bytes::<S>();
+                staged.resize(len / self.format.size(), 0.0);
+                fill(task / panels, column..column + panel.columns, &mut staged);
+                // SAFETY: the panel lies inside the pages, and is this task's alone.
+                if !store(&staged, self.format, unsafe { std::slice::from_raw_parts_mut(panel.start.span(len), len) }) {
+                    exact.store(false, Ordering::Relaxed);
+                }
+            }
+        });
+        exact.into_inner()
+    }
+
+    #[inline]
+    pub fn panel<S: Simd>(&self, group: usize, index: usize) -> Panel {
+        let before = group * self.columns.next_multiple_of(S::LANES) + index * S::PANEL;
+        let start = self.pages.start::<u8>().add(before * self.depth * self.format.size());
+        Panel { start, format: self.format, columns: S::PANEL.min(self.columns - index * S::PANEL) }
+    }
+}
+
+/// Writes `numbers` in `format`, and says whether all survived. Subnormal ones, which stall some processors and
+/// add nothing to a sum of normal ones, become zero.
+fn store(numbers: &[f32], format: Format, bytes: &mut [u8]) -> bool {
+    fn convert<const N: usize>(numbers: &[f32], bytes: &mut [u8], narrow: impl Fn(f32) -> ([u8; N], bool)) -> bool {
+        numbers.iter().zip(bytes.as_chunks_mut().0).fold(true, |exact, (&number, slot)| {
+            let (stored, survived) = narrow(if number.abs() < f32::MIN_POSITIVE { 0.0 } else { number });
+            *slot = stored;
+            exact & survived
+        })
+    }
+    match format {
+        Format::F32 => convert(numbers, bytes, |x| (x.to_ne_bytes(), true)),
+        Format::BF16 => convert(numbers, bytes, |x| {
+            (bf16::from_bits((x.to_bits() >> 16) as u16).to_ne_bytes(), x.to_bits() as u16 == 0)
+        }),
+        Format::F16 => convert(numbers, bytes, |x| {
+            (f16::from_f32(x).to_ne_bytes(), x.is_finite() && f16::from_f32(x).to_f32() == x)
+        }),
+    }
+}

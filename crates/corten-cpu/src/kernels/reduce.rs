@@ -1,0 +1,156 @@
+//! Reductions over adjacent axes.
+
+use corten_ir::{DType, Dim, Layout, Reduction, Result, Value};
+
+use super::gather::contiguous_as;
+use super::rows::fold;
+use super::{Frame, Kernel, with_adjacent_columns};
+use crate::axes::{Split, chunks};
+use crate::lowering::Lowering;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{Simd, Vector};
+
+/// A long axis is reduced in this many parts first, which threads can share and which keeps rounding errors small.
+const PARTS: usize = 8;
+const SHORTEST_PART: usize = 16;
+
+pub(super) fn lower<S: Simd>(
+    lowering: &mut Lowering<S>,
+    value: Value,
+    reduction: Reduction,
+    axes: &[usize],
+) -> Result<()> {
+    let (simd, graph) = (lowering.simd, lowering.graph);
+    let (input, folded) = (graph[value].inputs[0], axes[0]..axes[axes.len() - 1] + 1);
+    let shape = graph.shape(input);
+    let [outer, len, inner]: [Dim; 3] =
+        [0..folded.start, folded.clone(), folded.end..shape.len()].map(|axes| shape[axes].iter().product());
+    let fit = |layout: &Layout| {
+        let layout = layout.reshape(&[outer.clone(), len.clone(), inner.clone()], &graph.guards)?;
+        with_adjacent_columns(&if inner.is(1) { layout.permute(&[0, 2, 1]) } else { layout.clone() }).map(|_| layout)
+    };
+    let mut source = lowering.operand_fitting(input, fit)?;
+    if !inner.is(1) && !graph.guards.less(&len, PARTS * SHORTEST_PART) {
+        let partial = lowering.temporary(DType::F32, &[outer.clone(), PARTS.into(), inner.clone()]);
+        lowering.emit(Some(value), vec![partial.clone(), source], Reduce { simd, reduction, divisor: Dim::ONE });
+        source = partial;
+    }
+    let result = lowering.target(value, contiguous_as(&[outer, Dim::ONE, inner]));
+    let divisor = if reduction == Reduction::Mean { len } else { Dim::ONE };
+    lowering.emit(Some(value), vec![result, source], Reduce { simd, reduction, divisor });
+    Ok(())
+}
+
+/// Operands: the result `[outer, parts, inner]` and the input `[outer, len, inner]`.
+struct Reduce<S> {
+    simd: S,
+    reduction: Reduction,
+    divisor: Dim,
+}
+
+impl<S: Simd> Kernel for Reduce<S> {
+    fn describe(&self) -> String {
+        format!("reduce {:?}", self.reduction).to_lowercase()
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.reduction {
+                Reduction::Sum | Reduction::Mean => self.run_with(frame, std::ops::Add::add),
+                Reduction::Product => self.run_with(frame, std::ops::Mul::mul),
+                Reduction::Min => self.run_with(frame, S::V::min_or_nan),
+                Reduction::Max => self.run_with(frame, S::V::max_or_nan),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<S: Simd> Reduce<S> {
+    unsafe fn run_with(&self, frame: &Frame, combine: impl Fn(S::V, S::V) -> S::V + Copy + Sync) {
+        let ([outer, parts, inner], [_, len, _], [per_plane, per_row]) =
+            (frame.shape(0), frame.shape(1), frame.strides(1));
+        let (simd, start) = (self.simd, self.reduction.identity(DType::F32).float() as f32);
+        let divisor = self.divisor.evaluate(frame.symbols) as f32;
+        let along_rows = inner == 1 && per_row == 1;
+        let (rows, planes) =
+            (Split::new(len, 1, parts), Split::at_most(outer * parts, 1, 4096 * parts / (len * inner)));
+        let columns = Split::at_most(
+            inner,
+            4 * S::LANES,
+            if planes.parts > 1 { inner.next_multiple_of(4 * S::LANES) } else { 256 },
+        );
+        frame.team.share(planes.parts * columns.parts, frame.layouts[1].count() / S::LANES * 2, &|tasks| {
+            for (planes, columns) in
+                tasks.map(|task| (planes.part(task / columns.parts), columns.part(task % columns.parts)))
+            {
+                simd.enter(
+                    #[inline(always)]
+                    || {
+                        for plane in planes {
+                            let (rows, to) = (rows.part(plane % parts), frame.first::<f32>(0).add(plane * inner));
+                            let from = frame.rows(1).from(rows.start, 0);
+                            let from = Rows { start: from.start.offset((plane / parts) as isize * per_plane), ..from };
+                            // SAFETY: the caller's promise; each task has its own part of the result.
+                            unsafe {
+                                if along_rows {
+                                    let total = fold(
+                                        simd,
+                                        (from.start, rows.len()),
+                                        start,
+                                        #[inline(always)]
+                                        |_, _, x| x,
+                                        combine,
+                                    );
+                                    to.write(across_lanes::<S>(total, combine) / divisor);
+                                    continue;
+                                }
+                                for block in chunks(columns.clone(), 4 * S::LANES) {
+                                    let (from, to) = (from.from(0, block.start), to.add(block.start));
+                                    down_columns(simd, from, (rows.len(), block.len()), (start, divisor), combine, to);
+                                }
+                            }
+                        }
+                    },
+                );
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn across_lanes<S: Simd>(mut vector: S::V, combine: impl Fn(S::V, S::V) -> S::V) -> f32 {
+    for _ in 0..S::LANES.ilog2() {
+        let (low, high) = vector.interleave(vector);
+        vector = combine(low, high);
+    }
+    vector.to_array()[0]
+}
+
+/// Reduces the rows of a block that is at most four vectors wide.
+#[inline(always)]
+unsafe fn down_columns<S: Simd>(
+    simd: S,
+    from: Rows,
+    (rows, columns): (usize, usize),
+    (start, divisor): (f32, f32),
+    combine: impl Fn(S::V, S::V) -> S::V,
+    to: Ptr<f32>,
+) {
+    let mut totals = [simd.splat(start); 4];
+    let lanes = |vector: usize| (columns - vector * S::LANES).min(S::LANES);
+    // SAFETY: the caller's promise.
+    unsafe {
+        for row in 0..rows {
+            for (vector, total) in totals.iter_mut().enumerate() {
+                if vector * S::LANES < columns {
+                    *total = combine(simd.load_first(from.at(row, vector * S::LANES), lanes(vector)), *total);
+                }
+            }
+        }
+        for (vector, &total) in totals.iter().enumerate().take(columns.div_ceil(S::LANES)) {
+            (total / simd.splat(divisor)).store_first(to.add(vector * S::LANES), lanes(vector));
+        }
+    }
+}

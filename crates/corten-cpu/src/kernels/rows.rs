@@ -1,0 +1,176 @@
+//! Layer norm, RMS norm and softmax: operations on one row at a time.
+
+use corten_ir::{Op, Result, Value};
+
+use super::epilogue::{Corner, Epilogue, Sink};
+use super::{Frame, Kernel, with_adjacent_columns};
+use crate::axes::{Split, chunks};
+use crate::lowering::Lowering;
+use crate::ptr::Ptr;
+use crate::simd::{Simd, Vector, math};
+
+pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, epilogue: Option<Value>) -> Result<()> {
+    let graph = lowering.graph;
+    let as_rows = Epilogue::as_rows(&graph.guards);
+    let mut operands =
+        vec![lowering.operand_fitting(graph[value].inputs[0], |layout| with_adjacent_columns(&as_rows(layout)?))?];
+    let epilogue = Epilogue::fuse(lowering, value, epilogue, as_rows, &mut operands)?;
+    let norm =
+        if let Op::Norm { centered, epsilon } = graph[value].op { Some((centered, epsilon.0 as f32)) } else { None };
+    lowering.emit(Some(value), operands, RowWise { simd: lowering.simd, name: graph[value].op.name(), norm, epilogue });
+    Ok(())
+}
+
+/// Folds `map` of each vector of a row into one vector. Lanes past the row's end are `start`.
+///
+/// # Safety
+/// The row's `len` elements may be read.
+#[inline(always)]
+pub(super) unsafe fn fold<S: Simd>(
+    simd: S,
+    (row, len): (Ptr<f32>, usize),
+    start: f32,
+    mut map: impl FnMut(usize, usize, S::V) -> S::V,
+    combine: impl Fn(S::V, S::V) -> S::V,
+) -> S::V {
+    const POSITIONS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    let (mut partial, mut at) = ([simd.splat(start); 4], 0);
+    // SAFETY: the caller's promise.
+    unsafe {
+        while at + 4 * S::LANES <= len {
+            for partial in &mut partial {
+                *partial = combine(map(at, S::LANES, simd.load(row.add(at))), *partial);
+                at += S::LANES;
+            }
+        }
+        for lanes in chunks(at..len, S::LANES) {
+            let inside = simd.load(Ptr::of(&POSITIONS)).less(simd.splat(lanes.len() as f32));
+            let mapped = map(lanes.start, lanes.len(), simd.load_first(row.add(lanes.start), lanes.len()));
+            partial[0] = combine(S::V::select(inside, mapped, simd.splat(start)), partial[0]);
+        }
+    }
+    combine(combine(partial[0], partial[1]), combine(partial[2], partial[3]))
+}
+
+/// Writes `exp(x - max(x))` of a row to `to`, which may be the row itself, and returns the sum.
+///
+/// # Safety
+/// `len` elements may be read from `from`, and written to `to`.
+#[inline(always)]
+pub(super) unsafe fn exponentiate<S: Simd>(simd: S, from: Ptr<f32>, to: Ptr<f32>, len: usize) -> f32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let peaks = fold(
+            simd,
+            (from, len),
+            f32::NEG_INFINITY,
+            #[inline(always)]
+            |_, _, x| x,
+            S::V::max,
+        );
+        let peak = simd.splat(peaks.to_array()[..S::LANES].iter().copied().fold(f32::NEG_INFINITY, f32::max));
+        let powers = fold(
+            simd,
+            (from, len),
+            0.0,
+            #[inline(always)]
+            |at, lanes, x| {
+                let power = math::exp_negative(x - peak);
+                power.store_first(to.add(at), lanes);
+                power
+            },
+            std::ops::Add::add,
+        );
+        powers.sum()
+    }
+}
+
+/// Operands: the result and the input, both `[1, rows, columns]`, and the epilogue's.
+struct RowWise<S> {
+    simd: S,
+    name: &'static str,
+    /// Whether to subtract the mean, and epsilon. Softmax has neither.
+    norm: Option<(bool, f32)>,
+    epilogue: Epilogue,
+}
+
+impl<S: Simd> RowWise<S> {
+    #[inline(always)]
+    unsafe fn row(&self, mut from: Ptr<f32>, sink: &Sink, row: usize, len: usize) {
+        let (simd, add) = (self.simd, std::ops::Add::add);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (center, spread) = match self.norm {
+                Some((centered, epsilon)) => {
+                    let sum = if centered {
+                        fold(
+                            simd,
+                            (from, len),
+                            0.0,
+                            #[inline(always)]
+                            |_, _, x| x,
+                            add,
+                        )
+                        .sum()
+                    } else {
+                        0.0
+                    };
+                    let mean = simd.splat(sum / len as f32);
+                    let squares = fold(
+                        simd,
+                        (from, len),
+                        0.0,
+                        #[inline(always)]
+                        |_, _, x| (x - mean) * (x - mean),
+                        add,
+                    );
+                    (mean, (squares.sum() / len as f32 + epsilon).sqrt())
+                }
+                None => {
+                    let total = exponentiate(simd, from, sink.result.at(row, 0), len);
+                    from = sink.result.at(row, 0);
+                    (simd.splat(0.0), total)
+                }
+            };
+            let factor = simd.splat(1.0 / spread);
+            for lanes in chunks(0..len, S::LANES) {
+                let scaled = (simd.load_first(from.add(lanes.start), lanes.len()) - center) * factor;
+                sink.store(simd, [[scaled]], (row, lanes.start), (1, lanes.len()));
+            }
+        }
+    }
+}
+
+impl<S: Simd> Kernel for RowWise<S> {
+    fn describe(&self) -> String {
+        self.epilogue.describe(self.name)
+    }
+
+    fn may_overwrite(&self, operand: usize) -> bool {
+        operand == 1
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let [_, rows, len] = frame.shape(0);
+        let bands = Split::at_most(rows, 1, (4096 / len).max(8).min(rows.div_ceil(frame.team.size())));
+        frame.team.share(bands.parts, rows * (60 + len / S::LANES * (6 + self.epilogue.cycles())), &|tasks| {
+            for band in tasks.map(|task| bands.part(task)) {
+                let corner = Corner { group: 0, row: band.start, column: 0 };
+                let (input, sink) = (frame.rows(1).from(band.start, 0), self.epilogue.sink(frame, corner));
+                // SAFETY: the caller's promise; each task has its own rows.
+                unsafe {
+                    self.simd.enter(
+                        #[inline(always)]
+                        || {
+                            for row in 0..band.len() {
+                                self.row(input.at(row, 0), &sink, row, len);
+                            }
+                        },
+                    );
+                    self.epilogue.finish(self.simd, frame, corner, sink.result, band.len(), len);
+                }
+            }
+        });
+        Ok(())
+    }
+}

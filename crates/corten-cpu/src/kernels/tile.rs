@@ -1,0 +1,209 @@
+//! The register-tile microkernel behind matmul, convolution, Winograd and attention.
+//!
+//! The left operand is never packed: each of its elements is broadcast from where it lies. The right operand is a
+//! panel a few vectors wide, read front to back.
+
+use half::{bf16, f16};
+
+use super::epilogue::Sink;
+use crate::ptr::Ptr;
+use crate::simd::{Simd, Vector};
+
+/// Rows in a tile of the full panel width. Callers cut their rows at multiples of this.
+pub(super) const TILE_ROWS: usize = 6;
+
+/// How a panel stores its numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Format {
+    F32,
+    BF16,
+    F16,
+}
+
+impl Format {
+    pub fn size(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+}
+
+/// The left operand. Element `step` of tap `tap` in row `row` is at `rows[row] + taps[tap] + step * stride`.
+#[derive(Clone, Copy)]
+pub(super) struct Left<'a> {
+    pub start: Ptr<f32>,
+    pub rows: &'a [isize],
+    pub taps: &'a [isize],
+    pub depth: usize,
+    pub stride: isize,
+}
+
+/// The right operand: one row per step of each tap, of `columns` numbers padded to whole vectors.
+#[derive(Clone, Copy)]
+pub(super) struct Panel {
+    pub start: Ptr<u8>,
+    pub format: Format,
+    pub columns: usize,
+}
+
+impl Panel {
+    #[inline(always)]
+    pub fn of(start: Ptr<f32>, columns: usize) -> Self {
+        Self { start: start.cast(), format: Format::F32, columns }
+    }
+
+    #[inline(always)]
+    pub fn row_bytes<S: Simd>(self) -> usize {
+        self.columns.next_multiple_of(S::LANES) * self.format.size()
+    }
+
+    /// The panel without its first `rows`.
+    #[inline(always)]
+    pub fn skip<S: Simd>(self, rows: usize) -> Self {
+        Self { start: self.start.add(rows * self.row_bytes::<S>()), ..self }
+    }
+}
+
+/// Memory to bring into cache during a product: `step` more bytes with each step of each tile.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetch {
+    pub start: Ptr<u8>,
+    pub step: usize,
+}
+
+impl Prefetch {
+    /// Spreads a panel like `next` over the tiles of `rows` rows.
+    #[inline(always)]
+    pub fn panel<S: Simd>(next: Panel, rows: usize) -> Self {
+        Self {
+            start: next.start,
+            step: next.row_bytes::<S>().div_ceil(rows.div_ceil(tile_rows::<S>(next.columns))).min(64),
+        }
+    }
+
+    #[inline(always)]
+    pub fn nothing(near: Panel) -> Self {
+        Self { start: near.start, step: 0 }
+    }
+}
+
+#[inline(always)]
+fn tile_rows<S: Simd>(columns: usize) -> usize {
+    if columns.div_ceil(S::LANES) == S::PANEL_VECTORS { TILE_ROWS } else { 8 }
+}
+
+/// Stores `left × panel` into `sink`, and moves `prefetch` on.
+///
+/// # Safety
+/// Every element of both operands may be read, and the block that their product fills is this thread's to write.
+pub(super) unsafe fn multiply<S: Simd>(simd: S, left: &Left, panel: Panel, sink: &Sink, prefetch: &mut Prefetch) {
+    let product = Product { left, panel, sink };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match panel.format {
+            Format::F32 => product.by_width::<S, f32>(simd, prefetch),
+            Format::BF16 => product.by_width::<S, bf16>(simd, prefetch),
+            Format::F16 => product.by_width::<S, f16>(simd, prefetch),
+        }
+    }
+}
+
+trait Stored: Copy {
+    unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V;
+}
+
+macro_rules! stored {
+    ($($number:ty: $load:ident),+) => {$(
+        impl Stored for $number {
+            #[inline(always)]
+            unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V {
+                // SAFETY: the caller's promise.
+                unsafe { simd.$load(from) }
+            }
+        }
+    )+};
+}
+
+stored!(f32: load, bf16: load_bf16, f16: load_f16);
+
+#[derive(Clone, Copy)]
+struct Product<'a> {
+    left: &'a Left<'a>,
+    panel: Panel,
+    sink: &'a Sink,
+}
+
+impl Product<'_> {
+    #[inline(always)]
+    unsafe fn by_width<S: Simd, T: Stored>(&self, simd: S, prefetch: &mut Prefetch) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.panel.columns.div_ceil(S::LANES) {
+                1 => self.by_height::<S, T, 8, 1>(simd, prefetch),
+                _ if const { S::PANEL_VECTORS == 2 } => self.by_height::<S, T, TILE_ROWS, 2>(simd, prefetch),
+                2 if const { S::PANEL_VECTORS > 2 } => self.by_height::<S, T, 8, 2>(simd, prefetch),
+                3 if const { S::PANEL_VECTORS > 2 } => self.by_height::<S, T, 8, 3>(simd, prefetch),
+                _ if const { S::PANEL_VECTORS > 2 } => self.by_height::<S, T, TILE_ROWS, 4>(simd, prefetch),
+                _ => unreachable!(),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn by_height<S: Simd, T: Stored, const R: usize, const N: usize>(&self, simd: S, prefetch: &mut Prefetch) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let row = self.tiles::<S, T, R, N>(simd, 0, prefetch);
+            let row = self.tiles::<S, T, 4, N>(simd, row, prefetch);
+            let row = self.tiles::<S, T, 2, N>(simd, row, prefetch);
+            self.tiles::<S, T, 1, N>(simd, row, prefetch);
+        }
+    }
+
+    /// Computes as many tiles of `R` rows as fit from `first` on, and returns the first row left.
+    #[inline(always)]
+    unsafe fn tiles<S: Simd, T: Stored, const R: usize, const N: usize>(
+        &self,
+        simd: S,
+        first: usize,
+        prefetch: &mut Prefetch,
+    ) -> usize {
+        if self.left.rows.len() - first < R {
+            return first;
+        }
+        simd.enter(
+            #[inline(always)]
+            move || {
+                let (left, mut ahead, mut row) = (*self.left, *prefetch, first);
+                let lanes = self.panel.columns - (N - 1) * S::LANES;
+                for offsets in left.rows[first..].as_chunks::<R>().0 {
+                    let mut sums = [[simd.splat(0.0); N]; R];
+                    let mut weights = self.panel.start.cast::<T>();
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        for &tap in left.taps {
+                            let mut along = left.start.offset(tap);
+                            for _ in 0..left.depth {
+                                let mut b = [simd.splat(0.0); N];
+                                for (vector, b) in b.iter_mut().enumerate() {
+                                    *b = T::load(simd, weights.add(vector * S::LANES));
+                                }
+                                for (sums, &offset) in sums.iter_mut().zip(offsets) {
+                                    let a = simd.splat(along.offset(offset).read());
+                                    for (sum, &b) in sums.iter_mut().zip(&b) {
+                                        *sum = a.mul_add(b, *sum);
+                                    }
+                                }
+                                ahead.start.prefetch();
+                                ahead.start = ahead.start.add(ahead.step);
+                                (along, weights) = (along.offset(left.stride), weights.add(N * S::LANES));
+                            }
+                        }
+                        self.sink.store(simd, sums, (row, 0), (R, lanes));
+                    }
+                    row += R;
+                }
+                *prefetch = ahead;
+                row
+            },
+        )
+    }
+}

@@ -1,0 +1,358 @@
+//! 3×3 convolution by Winograd's F(4×4, 3×3) or F(2×2, 3×3), which need a quarter and four ninths of the multiplies.
+//!
+//! A task transforms a band of tiles, multiplies it by one panel of weights at each point of the transform, and
+//! transforms the products back, all within one thread's cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use corten_ir::{Dim, Graph, Op, Result, Strided, Value, Window};
+
+use super::epilogue::{Corner, Epilogue, Sink};
+use super::pack::{Matrix, Packed};
+use super::tile::{self, Left, Prefetch, TILE_ROWS};
+use super::{Frame, Kernel, with_adjacent_columns};
+use crate::axes::{Split, chunks};
+use crate::lowering::Lowering;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{MOST_LANES, Simd, Vector};
+
+/// The side of the larger transform.
+const SIDE: usize = 6;
+/// It interpolates at 0, ±`A`, ±`B` and infinity. These round several times less than the usual 1 and 2.
+const A: f32 = 0.625;
+const B: f32 = 1.5;
+const MOST_TILES: usize = 48;
+/// About how many floats a band's transformed input and products may take together.
+const BAND_FLOATS: usize = 144 << 10;
+
+/// The side of an output tile, if Winograd suits this convolution.
+///
+/// The transformed weights are larger than the plain ones, so with few pixels it is memory that sets the pace.
+pub(super) fn tile_size<S: Simd>(graph: &Graph, conv: Value) -> Option<usize> {
+    let Op::Conv { window, groups: 1 } = &graph[conv].op else { return None };
+    let weights = graph[conv].inputs[1];
+    let (&[3, 3, channels, filters], [batch, height, width, _]) = (&graph.fixed_shape(weights)?[..], graph.shape(conv))
+    else {
+        return None;
+    };
+    let is_plain = window.strides == [1, 1] && window.dilations == [1, 1] && graph[weights].is_constant;
+    // The transforms cost about as much as multiplying by this many channels.
+    if !is_plain || channels * filters < 12 * (channels + filters) || channels.min(filters) < S::LANES {
+        return None;
+    }
+    let has = |side: usize, pixels: usize| {
+        !graph.guards.less(height, side)
+            && !graph.guards.less(width, side)
+            && !graph.guards.less(batch * height * width, pixels)
+    };
+    [(4, 7, 140), (2, 2, 36)].into_iter().find(|&(_, side, pixels)| has(side, pixels)).map(|(size, ..)| size)
+}
+
+pub(super) fn lower<S: Simd>(
+    lowering: &mut Lowering<S>,
+    value: Value,
+    window: &Window,
+    size: usize,
+    epilogue: Option<Value>,
+) -> Result<()> {
+    let (simd, graph) = (lowering.simd, lowering.graph);
+    let mut operands = vec![lowering.operand_fitting(graph[value].inputs[0], with_adjacent_columns)?];
+    let packed = lowering.shared.weights.get_or_prepare((graph[graph[value].inputs[1]].fingerprint, size), || {
+        pack_weights(lowering, graph[value].inputs[1], size)
+    })?;
+    let epilogue = Epilogue::fuse(lowering, value, epilogue, Epilogue::as_rows(&graph.guards), &mut operands)?;
+    let shape = graph.shape(value);
+    let (before, extent) = ([0, 1].map(|axis| window.before[axis].clone()), [1, 2].map(|axis| shape[axis].clone()));
+    match size {
+        4 => lowering.emit(Some(value), operands, Winograd::<S, 4> { simd, packed, epilogue, before, extent }),
+        _ => lowering.emit(Some(value), operands, Winograd::<S, 2> { simd, packed, epilogue, before, extent }),
+    }
+    Ok(())
+}
+
+/// Each panel holds the matrices of all the transform's points, one after the other.
+fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize) -> Result<Packed> {
+    const fn at(point: f32, other: f32) -> [f32; 3] {
+        let divisor = 2.0 * point * point * (point * point - other * other);
+        [1.0 / divisor, point / divisor, point * point / divisor]
+    }
+    const FOUR: [[f32; 3]; 6] =
+        [[1.0 / (A * A * B * B), 0.0, 0.0], at(A, B), at(-A, B), at(B, A), at(-B, A), [0.0, 0.0, 1.0]];
+    const TWO: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+    let (simd, transform): (S, &[[f32; 3]]) = (lowering.simd, if size == 4 { &FOUR } else { &TWO });
+    let (root, layout) = lowering.graph.viewed(weights);
+    let (tensor, layout) = (lowering.graph.fold(root)?, layout.evaluate(&[]));
+    let (channels, filters) = (layout.shape[2], layout.shape[3]);
+    let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
+    let packed = Packed::new(lowering, [1, transform.len().pow(2) * channels, filters], &[], &|_, columns, panel| {
+        let tap_len = channels * columns.len().next_multiple_of(S::LANES);
+        let mut taps = vec![0.0; 9 * tap_len];
+        // SAFETY: the graph checked the view against the tensor, and `taps` holds a panel of all its rows.
+        unsafe { matrix.pack(simd, 0..9 * channels, columns, Ptr::of_mut(&mut taps)) };
+        panel.fill(0.0);
+        for (point, sums) in panel.chunks_mut(tap_len).enumerate() {
+            for (tap, weights) in taps.chunks(tap_len).enumerate() {
+                let factor = transform[point / transform.len()][tap / 3] * transform[point % transform.len()][tap % 3];
+                if factor != 0.0 {
+                    sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += factor * weight);
+                }
+            }
+        }
+    });
+    tensor.release();
+    packed
+}
+
+/// Operands: the result `[1, pixels, filters]`, the image `[batch, height, width, channels]`, and the epilogue's.
+struct Winograd<S, const M: usize> {
+    simd: S,
+    packed: Arc<Packed>,
+    epilogue: Epilogue,
+    before: [Dim; 2],
+    /// The result's height and width.
+    extent: [Dim; 2],
+}
+
+/// Where a thread keeps a band, as `[point][tile][channel]` and `[point][tile][filter]`.
+#[derive(Clone, Copy)]
+struct Band {
+    tiles: usize,
+    channels: usize,
+    input_point: usize,
+    product_point: usize,
+}
+
+/// The tiles of one call.
+#[derive(Clone, Copy)]
+struct Grid {
+    height: usize,
+    width: usize,
+    down: usize,
+    across: usize,
+}
+
+impl Grid {
+    /// The image, and the row and column among its tiles.
+    #[inline(always)]
+    fn locate(self, tile: usize) -> (usize, usize, usize) {
+        (tile / self.across / self.down, tile / self.across % self.down, tile % self.across)
+    }
+}
+
+#[inline(always)]
+fn column_of<V: Copy, const N: usize>(rows: &[[V; N]; SIDE], column: usize) -> [V; SIDE] {
+    let [a, b, c, d, e, f] = rows;
+    [a[column], b[column], c[column], d[column], e[column], f[column]]
+}
+
+impl<S: Simd, const M: usize> Winograd<S, M> {
+    const POINTS: usize = (M + 2) * (M + 2);
+
+    fn band(channels: usize) -> Band {
+        let channels = channels.next_multiple_of(S::LANES);
+        let tiles = (BAND_FLOATS / Self::POINTS / (channels + S::PANEL))
+            .next_multiple_of(TILE_ROWS)
+            .clamp(3 * TILE_ROWS, MOST_TILES);
+        // An odd number of cache lines apart, the points of a tile do not compete for the same cache sets.
+        let spread = |floats: usize| floats.next_multiple_of(2 * MOST_LANES) + MOST_LANES;
+        Band { tiles, channels, input_point: spread(tiles * channels), product_point: spread(tiles * S::PANEL) }
+    }
+
+    #[inline(always)]
+    fn forward(d: [S::V; SIDE]) -> [S::V; SIDE] {
+        if M == 2 {
+            return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3], d[0], d[0]];
+        }
+        let (product, sum) = (d[0].like(A * A * B * B), d[0].like(-A * A - B * B));
+        let first = d[0].mul_add(product, d[2].mul_add(sum, d[4]));
+        let last = d[1].mul_add(product, d[3].mul_add(sum, d[5]));
+        let ([plus_a, minus_a], [plus_b, minus_b]) = (Self::opposite_points(d, A, B), Self::opposite_points(d, B, A));
+        [first, plus_a, minus_a, plus_b, minus_b, last]
+    }
+
+    #[inline(always)]
+    fn opposite_points(d: [S::V; SIDE], point: f32, other: f32) -> [S::V; 2] {
+        let factor = d[0].like(-other * other);
+        let (even, odd) = (d[2].mul_add(factor, d[4]), d[1].mul_add(factor, d[3]));
+        [odd.mul_add(odd.like(point), even), odd.mul_add(odd.like(-point), even)]
+    }
+
+    #[inline(always)]
+    fn backward(m: [S::V; SIDE]) -> [S::V; 4] {
+        let (sum, difference) = (m[1] + m[2], m[1] - m[2]);
+        if M == 2 {
+            return [m[0] + sum, difference - m[3], sum, sum];
+        }
+        let (far_sum, far_difference) = (m[3] + m[4], m[3] - m[4]);
+        [
+            m[0] + sum + far_sum,
+            far_difference.mul_add(sum.like(B), difference * sum.like(A)),
+            far_sum.mul_add(sum.like(B * B), sum * sum.like(A * A)),
+            far_difference.mul_add(sum.like(B * B * B), difference.mul_add(sum.like(A * A * A), m[5])),
+        ]
+    }
+
+    unsafe fn transform_input(&self, frame: &Frame, grid: Grid, band: Band, tiles: Range<usize>, to: Ptr<f32>) {
+        let (simd, [_, height, width, channels], [per_image, per_row, per_pixel]) =
+            (self.simd, frame.shape(1), frame.strides(1));
+        let ([top, left], image) =
+            (self.before.each_ref().map(|before| before.evaluate(frame.symbols) as usize), frame.first::<f32>(1));
+        simd.enter(
+            #[inline(always)]
+            move || {
+                let zero = simd.splat(0.0);
+                for (slot, (index, row, column)) in tiles.map(|tile| grid.locate(tile)).enumerate() {
+                    // Positions in the padding wrap around to huge ones.
+                    let (y, x) = ((row * M).wrapping_sub(top), (column * M).wrapping_sub(left));
+                    let corner =
+                        image.offset(index as isize * per_image + y as isize * per_row + x as isize * per_pixel);
+                    for lanes in chunks(0..channels, S::LANES) {
+                        let mut rows = [[zero; SIDE]; SIDE];
+                        for (i, transformed) in rows.iter_mut().enumerate().take(M + 2) {
+                            if y.wrapping_add(i) < height {
+                                let (mut pixels, line) =
+                                    ([zero; SIDE], corner.offset(i as isize * per_row).add(lanes.start));
+                                for (j, pixel) in pixels.iter_mut().enumerate().take(M + 2) {
+                                    if x.wrapping_add(j) < width {
+                                        // SAFETY: the pixel is inside the image.
+                                        *pixel = unsafe {
+                                            simd.load_first(line.offset(j as isize * per_pixel), lanes.len())
+                                        };
+                                    }
+                                }
+                                *transformed = Self::forward(pixels);
+                            }
+                        }
+                        let to = Rows::dense(to.add(slot * band.channels + lanes.start), band.input_point);
+                        for j in 0..M + 2 {
+                            let points = Self::forward(column_of(&rows, j));
+                            for (i, point) in points.iter().enumerate().take(M + 2) {
+                                // SAFETY: the band has room for this tile at every point.
+                                unsafe { point.store(to.at(i * (M + 2) + j, 0)) };
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    unsafe fn transform_products(
+        &self,
+        frame: &Frame,
+        grid: Grid,
+        band: Band,
+        tiles: Range<usize>,
+        columns: Range<usize>,
+        from: Ptr<f32>,
+    ) {
+        let (simd, corner) = (self.simd, |row| Corner { group: 0, row, column: columns.start });
+        let (sink, end) = (self.epilogue.sink(frame, corner(0)), tiles.end);
+        simd.enter(
+            #[inline(always)]
+            || {
+                let (zero, mut unfinished) = (simd.splat(0.0), 0);
+                for (slot, tile) in tiles.enumerate() {
+                    let (index, row, column) = grid.locate(tile);
+                    let pixel = (index * grid.height + row * M) * grid.width + column * M;
+                    let (high, wide) = (M.min(grid.height - row * M), M.min(grid.width - column * M));
+                    // SAFETY: the band holds this tile's products, and only its pixels inside the result are stored.
+                    unsafe {
+                        for lanes in chunks(0..columns.len(), S::LANES) {
+                            let from = Rows::dense(from.add(slot * S::PANEL + lanes.start), band.product_point);
+                            let mut half = [[zero; 4]; SIDE];
+                            for (j, transformed) in half.iter_mut().enumerate().take(M + 2) {
+                                let mut points = [zero; SIDE];
+                                for (i, point) in points.iter_mut().enumerate().take(M + 2) {
+                                    *point = simd.load(from.at(i * (M + 2) + j, 0));
+                                }
+                                *transformed = Self::backward(points);
+                            }
+                            for i in 0..high {
+                                let [a, b, c, d] = Self::backward(column_of(&half, i));
+                                sink.store(
+                                    simd,
+                                    [[a], [b], [c], [d]],
+                                    (pixel + i * grid.width, lanes.start),
+                                    (wide, lanes.len()),
+                                );
+                            }
+                        }
+                        unfinished += wide;
+                        if column + 1 == grid.across || tile + 1 == end {
+                            for first in (0..high).map(|i| pixel + i * grid.width + wide - unfinished) {
+                                self.epilogue.finish(
+                                    simd,
+                                    frame,
+                                    corner(first),
+                                    sink.result.from(first, 0),
+                                    unfinished,
+                                    columns.len(),
+                                );
+                            }
+                            unfinished = 0;
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
+    fn describe(&self) -> String {
+        self.epilogue.describe(format_args!("winograd {M}x{M}"))
+    }
+
+    fn scratch(&self, layouts: &[Strided]) -> usize {
+        let band = Self::band(layouts[1].shape[3]);
+        Self::POINTS * (band.input_point + band.product_point)
+    }
+
+    fn may_overwrite(&self, operand: usize) -> bool {
+        self.epilogue.may_overwrite(operand)
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let ([batch, _, _, channels], [_, _, filters]) = (frame.shape(1), frame.shape(0));
+        let [height, width] = self.extent.each_ref().map(|size| size.evaluate(frame.symbols) as usize);
+        let (grid, band) =
+            (Grid { height, width, down: height.div_ceil(M), across: width.div_ceil(M) }, Self::band(channels));
+        let (tiles, panels, threads) = (batch * grid.down * grid.across, filters.div_ceil(S::PANEL), frame.team.size());
+        let bands = tiles.div_ceil(band.tiles);
+        let bands =
+            Split::new(tiles, 2, if bands > 1 || panels < threads { bands.next_multiple_of(threads) } else { 1 });
+        let rows: [isize; MOST_TILES] = std::array::from_fn(|tile| (tile * band.channels) as isize);
+        frame.team.share(bands.parts * panels, Self::POINTS * tiles * channels * filters / S::LANES / 2, &|tasks| {
+            let (inputs, mut transformed) = (frame.scratch(tasks.worker), None);
+            let products = inputs.add(Self::POINTS * band.input_point);
+            for task in tasks {
+                let (tiles, index) = (bands.part(task / panels), task % panels);
+                let weights = self.packed.panel::<S>(0, index);
+                // SAFETY: the caller's promise; the scratch memory holds a band, and each task has its own outputs.
+                unsafe {
+                    if transformed.replace(task / panels) != Some(task / panels) {
+                        self.transform_input(frame, grid, band, tiles.clone(), inputs);
+                    }
+                    for point in 0..Self::POINTS {
+                        let start = inputs.add(point * band.input_point);
+                        let left = Left { start, rows: &rows[..tiles.len()], taps: &[0], depth: channels, stride: 1 };
+                        let sink = Sink::plain(Rows::dense(products.add(point * band.product_point), S::PANEL));
+                        let mut prefetch = Prefetch::panel::<S>(weights.skip::<S>((point + 1) * channels), tiles.len());
+                        tile::multiply(self.simd, &left, weights.skip::<S>(point * channels), &sink, &mut prefetch);
+                    }
+                    self.transform_products(
+                        frame,
+                        grid,
+                        band,
+                        tiles,
+                        index * S::PANEL..index * S::PANEL + weights.columns,
+                        products,
+                    );
+                }
+            }
+        });
+        Ok(())
+    }
+}

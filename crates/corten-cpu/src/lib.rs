@@ -1,0 +1,104 @@
+//! The CPU backend: kernels written once over a thin SIMD layer, run on one thread pool in one planned arena.
+
+mod axes;
+mod kernels;
+mod lowering;
+mod pages;
+mod pool;
+mod prepare;
+mod program;
+mod ptr;
+mod simd;
+
+use std::sync::Arc;
+
+use corten_compile::{Backend, Program, WeightCache};
+use corten_ir::{Graph, Result, Value, error};
+use parking_lot::Mutex;
+
+use crate::lowering::Lowering;
+use crate::pages::{Pages, Slab};
+use crate::simd::Simd;
+
+pub const NAME: &str = "cpu";
+
+/// An instruction set that there are kernels for, and that this machine has.
+#[derive(Clone, Copy)]
+pub struct InstructionSet {
+    pub name: &'static str,
+    open: fn(usize) -> Option<Arc<dyn Backend>>,
+}
+
+impl InstructionSet {
+    /// The fastest comes first. The last, which is portable, is always there.
+    pub fn available() -> Vec<Self> {
+        fn entry<S: Simd>(name: &'static str) -> Option<InstructionSet> {
+            let open =
+                |threads| Some(Arc::new(Cpu { simd: S::detect()?, shared: Arc::new(Shared::new(threads)) }) as _);
+            S::detect().map(|_| InstructionSet { name, open })
+        }
+        let entries = [
+            #[cfg(target_arch = "x86_64")]
+            entry::<simd::avx512::Avx512>("avx512"),
+            #[cfg(target_arch = "x86_64")]
+            entry::<simd::avx2::Avx2>("avx2"),
+            entry::<simd::portable::Portable>("portable"),
+        ];
+        entries.into_iter().flatten().collect()
+    }
+
+    /// The one with this name, or else the fastest.
+    pub fn named(name: Option<&str>) -> Result<Self> {
+        let available = Self::available();
+        available.iter().copied().find(|set| name.is_none_or(|name| name == set.name)).ok_or_else(|| {
+            let names: Vec<&str> = available.iter().map(|set| set.name).collect();
+            error!(
+                Backend,
+                "this CPU has no instruction set {:?}; it has {}",
+                name.unwrap_or_default(),
+                names.join(", ")
+            )
+        })
+    }
+
+    /// A backend for one model, which runs on up to `threads` threads.
+    pub fn backend(self, threads: usize) -> Arc<dyn Backend> {
+        (self.open)(threads).expect("only detected instruction sets are listed")
+    }
+}
+
+/// What one model's programs share.
+#[derive(Default)]
+struct Shared {
+    threads: usize,
+    weights: WeightCache,
+    slab: Slab,
+    /// Arenas that no run is using. There are as many as runs have overlapped.
+    idle_arenas: Mutex<Vec<Pages>>,
+}
+
+impl Shared {
+    fn new(threads: usize) -> Self {
+        Self { threads, ..Self::default() }
+    }
+}
+
+struct Cpu<S> {
+    simd: S,
+    shared: Arc<Shared>,
+}
+
+impl<S: Simd> Backend for Cpu<S> {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn supports(&self, graph: &Graph, value: Value) -> bool {
+        kernels::supports(graph, value)
+    }
+
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
+        let graph = prepare::prepare::<S>(graph)?;
+        Ok(Box::new(Lowering::new(self.simd, &graph, &self.shared).finish()?))
+    }
+}

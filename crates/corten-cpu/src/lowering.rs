@@ -1,0 +1,180 @@
+//! Turns a graph into steps: decides where each value is stored, and asks the kernels to compute them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use corten_compile::Uses;
+use corten_ir::{DType, Dim, Graph, Layout, Op, Result, Value};
+
+use crate::Shared;
+use crate::kernels::{self, Kernel};
+use crate::pages::Pages;
+use crate::program::{CpuProgram, Operand, Step, Storage, Store};
+use crate::ptr::Ptr;
+use crate::simd::Simd;
+
+/// Gives a layout the axes that a kernel works with, or refuses it. It must accept the dense layout.
+pub(crate) trait Fit: Fn(&Layout) -> Option<Layout> {}
+
+impl<F: Fn(&Layout) -> Option<Layout>> Fit for F {}
+
+pub(crate) struct Lowering<'a, S> {
+    pub simd: S,
+    pub graph: &'a Graph,
+    pub uses: Uses,
+    pub shared: &'a Arc<Shared>,
+    stores: Vec<Store>,
+    steps: Vec<Step>,
+    /// The store that holds each value, dense, or will.
+    homes: HashMap<Value, usize>,
+    /// The values that steps have computed, including those that went straight into a concatenation.
+    done: HashSet<Value>,
+}
+
+impl<'a, S: Simd> Lowering<'a, S> {
+    pub fn new(simd: S, graph: &'a Graph, shared: &'a Arc<Shared>) -> Self {
+        let (homes, done) = Default::default();
+        Self { simd, graph, uses: Uses::of(graph), shared, stores: Vec::new(), steps: Vec::new(), homes, done }
+    }
+
+    pub fn finish(mut self) -> Result<CpuProgram> {
+        let graph = self.graph;
+        for value in graph.values() {
+            let computes = !graph[value].is_constant && !matches!(graph[value].op, Op::Input(_) | Op::View(_));
+            // A value that its one user may fuse is left until that user asks for it, if it does.
+            if computes && self.uses.is_needed(value) && !kernels::may_fuse_into_user(&self, value) {
+                self.compute(value)?;
+            }
+        }
+        for (number, &output) in graph.outputs.iter().enumerate() {
+            let source = self.operand(output)?;
+            let store = &self.stores[source.store];
+            let whole = source.layout == Layout::dense(graph.shape(output)) && store.count == graph.count(output);
+            let store =
+                if whole && matches!(store.storage, Storage::Arena) { source.store } else { self.copy(source).store };
+            self.stores[store].storage = Storage::Output(number);
+        }
+        let outputs = graph.outputs.iter().map(|&output| graph[output].ty.clone()).collect();
+        Ok(CpuProgram::new(self.stores, self.steps, outputs, self.shared.clone()))
+    }
+
+    /// Adds the steps that compute `value`, unless that has been done.
+    pub fn compute(&mut self, value: Value) -> Result<()> {
+        if self.is_done(value) { Ok(()) } else { kernels::lower(self, value) }
+    }
+
+    pub fn is_done(&self, value: Value) -> bool {
+        self.done.contains(&value)
+    }
+
+    /// Where `value` can be read, through any strides.
+    pub fn operand(&mut self, value: Value) -> Result<Operand> {
+        let (root, layout) = self.graph.viewed(value);
+        Ok(Operand { store: self.stored(root)?, layout })
+    }
+
+    /// Where `value` can be read in a layout that `fit` accepts. If need be, it is copied first.
+    pub fn operand_fitting(&mut self, value: Value, fit: impl Fit) -> Result<Operand> {
+        let mut operand = self.operand(value)?;
+        if fit(&operand.layout).is_none() {
+            operand = Operand { store: self.stored(value)?, layout: Layout::dense(&operand.layout.shape) };
+        }
+        Ok(operand.fitted(fit))
+    }
+
+    /// The store that holds `value` densely.
+    pub fn stored(&mut self, value: Value) -> Result<usize> {
+        let node = &self.graph[value];
+        if let Some(&store) = self.homes.get(&value).filter(|_| self.is_done(value)) {
+            return Ok(store);
+        }
+        let store = match node.op {
+            _ if node.is_constant => {
+                let pages = self.shared.weights.get_or_prepare(node.fingerprint, || self.copy_constant(value))?;
+                self.new_store(Storage::Weight(pages), node.ty.dtype, &node.ty.shape)
+            }
+            Op::Input(number) => self.new_store(Storage::Input(number), node.ty.dtype, &node.ty.shape),
+            Op::View(_) => self.operand(value).map(|source| self.copy(source).store)?,
+            _ => self.compute(value).map(|()| self.homes[&value])?,
+        };
+        self.homes.insert(value, store);
+        self.done.insert(value);
+        Ok(store)
+    }
+
+    fn copy_constant(&self, value: Value) -> Result<Pages> {
+        let tensor = self.graph.fold(value)?;
+        let pages = self.shared.slab.take(tensor.bytes().len())?;
+        // SAFETY: the pages are new, and as long as the tensor.
+        unsafe { pages.start().copy_from(Ptr::of(tensor.bytes()), pages.len()) };
+        tensor.release();
+        Ok(pages)
+    }
+
+    fn copy(&mut self, source: Operand) -> Operand {
+        let target = self.temporary(self.dtype(&source), &source.layout.shape);
+        kernels::copy(self, source, target.clone());
+        target
+    }
+
+    /// Where a step should write `value`: its place in a concatenation, if that is its only user and `fit` accepts it.
+    pub fn target(&mut self, value: Value, fit: impl Fit) -> Operand {
+        self.done.insert(value);
+        let graph = self.graph;
+        if let Some(user) = self.uses.only_user(value).filter(|_| !self.homes.contains_key(&value))
+            && let Some(layout) = kernels::place_within(graph, user, value).and_then(|place| fit(&place))
+        {
+            return Operand { store: self.home(user).store, layout };
+        }
+        self.home(value).fitted(fit)
+    }
+
+    /// The dense store of `value`, made now if it has none.
+    pub fn home(&mut self, value: Value) -> Operand {
+        let ty = &self.graph[value].ty;
+        let store = self.homes.get(&value).copied().unwrap_or_else(|| self.temporary(ty.dtype, &ty.shape).store);
+        self.homes.insert(value, store);
+        Operand { store, layout: Layout::dense(&ty.shape) }
+    }
+
+    /// Whether `value` was computed straight into its user's store.
+    pub fn was_placed(&self, value: Value) -> bool {
+        self.is_done(value) && !self.homes.contains_key(&value)
+    }
+
+    pub fn mark_done(&mut self, value: Value) {
+        self.done.insert(value);
+    }
+
+    pub fn temporary(&mut self, dtype: DType, shape: &[Dim]) -> Operand {
+        Operand { store: self.new_store(Storage::Arena, dtype, shape), layout: Layout::dense(shape) }
+    }
+
+    /// A scalar that is not in the graph, repeated to fill `shape`.
+    pub fn repeated(&mut self, dtype: DType, scalar: corten_ir::Scalar, shape: &[Dim]) -> Result<Operand> {
+        let pages = self.shared.weights.get_or_prepare((dtype, scalar), || {
+            let (pages, mut bytes) = (self.shared.slab.take(dtype.size())?, [0; 8]);
+            scalar.store(dtype, &mut bytes, 0);
+            // SAFETY: the pages are new, and one element long.
+            unsafe { pages.start().copy_from(Ptr::of(&bytes), dtype.size()) };
+            Ok(pages)
+        })?;
+        let layout = Layout::new(shape.to_vec(), vec![Dim::ZERO; shape.len()], Dim::ZERO);
+        Ok(Operand { store: self.new_store(Storage::Weight(pages), dtype, &[]), layout })
+    }
+
+    fn new_store(&mut self, storage: Storage, dtype: DType, shape: &[Dim]) -> usize {
+        self.stores.push(Store { storage, dtype, count: shape.iter().product() });
+        self.stores.len() - 1
+    }
+
+    pub fn dtype(&self, operand: &Operand) -> DType {
+        self.stores[operand.store].dtype
+    }
+
+    /// Adds a step that computes `value`. The first operand is its result.
+    pub fn emit(&mut self, value: Option<Value>, operands: Vec<Operand>, kernel: impl Kernel) {
+        let origin = value.and_then(|value| self.graph[value].origin.clone());
+        self.steps.push(Step { kernel: Box::new(kernel), operands, origin });
+    }
+}

@@ -1,0 +1,74 @@
+//! Rewrites nodes into the forms that the kernels take.
+
+use corten_compile::rewrite;
+use corten_ir::{Dim, Graph, Op, PadMode, Reduction, Result, Value, Window};
+
+use crate::kernels::{Method, method};
+use crate::simd::Simd;
+
+pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |graph, _, value| {
+        let node = graph[value].clone();
+        match node.op {
+            _ if node.is_constant => Ok(value),
+            Op::Conv { window, groups } if window.is_padded() && method::<S>(graph, value) == Method::Product => {
+                let amounts = |space: &[Dim]| [&[Dim::ZERO], space, &[Dim::ZERO]].concat();
+                let zeros = PadMode::Constant(0.0.into());
+                let padded = graph.pad(node.inputs[0], &amounts(&window.before), &amounts(&window.after), zeros)?;
+                let unpadded =
+                    Window { strides: window.strides, dilations: window.dilations, ..Window::new(&window.kernel) };
+                graph.conv(padded, node.inputs[1], unpadded, groups)
+            }
+            Op::Pool { reduction, window } => pool_in_planes(graph, reduction, node.inputs[0], window),
+            Op::Reduce { reduction, axes } => {
+                let runs = axes.chunk_by(|&a, &b| graph.shape(node.inputs[0])[a + 1..b].iter().all(|size| size.is(1)));
+                let runs: Vec<Vec<usize>> = runs.map(<[usize]>::to_vec).collect();
+                runs.iter().try_fold(node.inputs[0], |x, adjacent| graph.reduce(reduction, x, adjacent))
+            }
+            Op::Pad { before, mode } if !matches!(mode, PadMode::Constant(_)) => {
+                let mut axes = before.iter().zip(&node.ty.shape).enumerate();
+                axes.try_fold(node.inputs[0], |x, (axis, (before, size))| {
+                    pad_by_concat(graph, x, axis, before, size, mode)
+                })
+            }
+            _ => Ok(value),
+        }
+    })
+}
+
+/// Pools the first of more than two spatial axes on its own, with the others taken as channels.
+fn pool_in_planes(graph: &mut Graph, reduction: Reduction, image: Value, window: Window) -> Result<Value> {
+    if window.kernel.len() <= 2 {
+        return graph.pool(reduction, image, window);
+    }
+    let part = |axes: std::ops::Range<usize>| Window {
+        kernel: window.kernel[axes.clone()].to_vec(),
+        strides: window.strides[axes.clone()].to_vec(),
+        dilations: window.dilations[axes.clone()].to_vec(),
+        before: window.before[axes.clone()].to_vec(),
+        after: window.after[axes].to_vec(),
+    };
+    let shape = graph.shape(image).to_vec();
+    let slices = graph.reshape(image, &[&[&shape[0] * &shape[1]], &shape[2..]].concat())?;
+    let slices = pool_in_planes(graph, reduction, slices, part(1..window.kernel.len()))?;
+    let slice = graph.shape(slices)[1..].to_vec();
+    let line = graph.reshape(slices, &[shape[0].clone(), shape[1].clone(), slice.iter().product()])?;
+    let pooled = graph.pool(reduction, line, part(0..1))?;
+    let shape = [&graph.shape(pooled)[..2], &slice].concat();
+    graph.reshape(pooled, &shape)
+}
+
+/// Pads one axis to `size` with slices of `x` itself.
+fn pad_by_concat(graph: &mut Graph, x: Value, axis: usize, before: &Dim, size: &Dim, mode: PadMode) -> Result<Value> {
+    let len = graph.shape(x)[axis].clone();
+    let after = size - &len - before;
+    // Where the two borders start in `x`, and which way they run.
+    let (head, tail, step) = match mode {
+        PadMode::Reflect => (before.clone(), &len - 2, -1),
+        PadMode::Symmetric => (before - 1, &len - 1, -1),
+        PadMode::Wrap => (&len - before, Dim::ZERO, 1),
+        PadMode::Edge | PadMode::Constant(_) => (Dim::ZERO, &len - 1, 0),
+    };
+    let parts = [graph.slice(x, axis, head, before, step)?, x, graph.slice(x, axis, tail, after, step)?];
+    graph.concat(&parts, axis)
+}

@@ -1,0 +1,205 @@
+//! A lowered graph: binds its steps to a call's sizes, and runs them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use corten_compile::{Arena, Block, Program, Recent};
+use corten_ir::{Buffer, DType, Dim, Layout, Result, Strided, Tensor, Type, ensure, evaluate_shape};
+
+use crate::Shared;
+use crate::kernels::{Frame, Kernel};
+use crate::lowering::Fit;
+use crate::pages::Pages;
+use crate::pool::Team;
+use crate::ptr::Ptr;
+
+const BINDINGS_KEPT: usize = 8;
+
+pub(crate) enum Storage {
+    Input(usize),
+    Weight(Arc<Pages>),
+    Arena,
+    Output(usize),
+}
+
+/// A run of elements that steps read or write.
+pub(crate) struct Store {
+    pub storage: Storage,
+    pub dtype: DType,
+    pub count: Dim,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Operand {
+    pub store: usize,
+    pub layout: Layout,
+}
+
+impl Operand {
+    pub fn fitted(self, fit: impl Fit) -> Self {
+        Self { layout: fit(&self.layout).expect("the layout is dense, or was seen to fit"), ..self }
+    }
+}
+
+pub(crate) struct Step {
+    pub kernel: Box<dyn Kernel>,
+    pub operands: Vec<Operand>,
+    pub origin: Option<Arc<str>>,
+}
+
+pub(crate) struct CpuProgram {
+    stores: Vec<Store>,
+    steps: Vec<Step>,
+    /// The arena's stores with their first and last steps, in the order of the first.
+    lifetimes: Vec<(usize, usize, usize)>,
+    outputs: Vec<Type>,
+    bindings: Recent<Binding>,
+    shared: Arc<Shared>,
+}
+
+/// Every size and offset of one call.
+struct Binding {
+    symbols: Vec<i64>,
+    /// Each store's offset, if it is in the arena, and its length in bytes.
+    extents: Vec<(usize, usize)>,
+    layouts: Vec<Vec<Strided>>,
+    /// The threads' scratch memory comes after the stores.
+    scratch_offset: usize,
+    scratch_each: usize,
+    output_shapes: Vec<Vec<usize>>,
+}
+
+impl CpuProgram {
+    pub fn new(stores: Vec<Store>, mut steps: Vec<Step>, outputs: Vec<Type>, shared: Arc<Shared>) -> Self {
+        reuse_in_place(&stores, &mut steps);
+        let spans = spans(stores.len(), &steps).into_iter().enumerate();
+        let in_arena = spans.filter(|(store, _)| matches!(stores[*store].storage, Storage::Arena));
+        let mut lifetimes: Vec<_> =
+            in_arena.filter_map(|(store, span)| span.map(|(first, last)| (store, first, last))).collect();
+        lifetimes.sort_by_key(|&(_, first, _)| first);
+        Self { stores, steps, lifetimes, outputs, bindings: Recent::new(BINDINGS_KEPT), shared }
+    }
+
+    /// Evaluates the sizes, and checks what the kernels' `unsafe` rests on: that every operand lies inside its store,
+    /// and that no two live stores overlap.
+    fn bind(&self, symbols: &[i64]) -> Result<Binding> {
+        let counts: Vec<usize> = self.stores.iter().map(|store| store.count.evaluate(symbols) as usize).collect();
+        let sizes =
+            self.stores.iter().zip(&counts).map(|(store, &count)| Ok((0, Tensor::byte_len(store.dtype, &[count])?)));
+        let mut extents: Vec<(usize, usize)> = sizes.collect::<Result<_>>()?;
+        let blocks: Vec<Block> =
+            self.lifetimes.iter().map(|&(store, first, last)| Block { bytes: extents[store].1, first, last }).collect();
+        let arena = Arena::plan(&blocks, Buffer::ALIGNMENT)?;
+        arena.check(&blocks)?;
+        self.lifetimes.iter().zip(arena.offsets).for_each(|(&(store, ..), offset)| extents[store].0 = offset);
+
+        let (mut layouts, mut scratch) = (Vec::with_capacity(self.steps.len()), 0);
+        for step in &self.steps {
+            let own: Vec<Strided> = step.operands.iter().map(|operand| operand.layout.evaluate(symbols)).collect();
+            let inside = own.iter().zip(&step.operands).all(|(layout, operand)| layout.fits(counts[operand.store]));
+            ensure!(inside, Backend, "an operand of {} lies outside its tensor", step.kernel.describe());
+            scratch = step.kernel.scratch(&own).max(scratch);
+            layouts.push(own);
+        }
+        Ok(Binding {
+            symbols: symbols.to_vec(),
+            extents,
+            layouts,
+            scratch_offset: arena.bytes,
+            scratch_each: (scratch * size_of::<f32>()).next_multiple_of(2 * Buffer::ALIGNMENT),
+            output_shapes: self.outputs.iter().map(|ty| evaluate_shape(&ty.shape, symbols)).collect(),
+        })
+    }
+
+    fn arena_of(&self, bytes: usize) -> Result<Pages> {
+        match self.shared.idle_arenas.lock().pop().filter(|arena| arena.len() >= bytes) {
+            Some(arena) => Ok(arena),
+            // Untouched pages cost nothing, and spare the next longer input a new arena.
+            None => Pages::new(bytes.saturating_mul(2)).or_else(|_| Pages::new(bytes)),
+        }
+    }
+}
+
+impl Program for CpuProgram {
+    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let known = self.bindings.find(|binding| binding.symbols == symbols);
+        let binding = known.map_or_else(|| self.bind(symbols).map(|binding| self.bindings.insert(binding)), Ok)?;
+        let team = Team::gather(self.shared.threads);
+        let arena = self.arena_of(binding.scratch_offset + binding.scratch_each * team.size())?;
+        let shapes = self.outputs.iter().zip(&binding.output_shapes);
+        let mut results: Vec<Buffer> = shapes
+            .clone()
+            .map(|(ty, shape)| Buffer::zeroed(Tensor::byte_len(ty.dtype, shape)?))
+            .collect::<Result<_>>()?;
+
+        let mut starts: Vec<Ptr<u8>> = Vec::with_capacity(self.stores.len());
+        for (store, &(offset, len)) in self.stores.iter().zip(&binding.extents) {
+            starts.push(match &store.storage {
+                Storage::Input(number) => {
+                    let bytes = inputs[*number].bytes();
+                    ensure!(bytes.len() == len, Backend, "input {number} has {} bytes, not {len}", bytes.len());
+                    Ptr::of(bytes)
+                }
+                Storage::Weight(pages) => pages.start(),
+                Storage::Arena => Ptr::new(arena.start::<u8>().add(offset).span(0), len),
+                Storage::Output(number) => Ptr::of_mut(&mut results[*number]),
+            });
+        }
+        let scratch = arena.start::<u8>().add(binding.scratch_offset);
+        let outcome = self.steps.iter().zip(&binding.layouts).try_for_each(|(step, layouts)| {
+            let (operands, scratch_each) = (&step.operands[..], binding.scratch_each);
+            let frame = Frame { team: &team, symbols, layouts, operands, starts: &starts, scratch, scratch_each };
+            // SAFETY: `bind` checked the operands against their stores, and the stores against each other. Steps write
+            // only to the arena and the results, which this run holds alone.
+            unsafe { step.kernel.run(&frame) }.map_err(|error| {
+                error.within(step.origin.as_deref().map_or_else(|| step.kernel.describe().into(), Cow::Borrowed))
+            })
+        });
+        self.shared.idle_arenas.lock().push(arena);
+        outcome?;
+        shapes
+            .zip(results)
+            .map(|((ty, shape), bytes)| Tensor::from_memory(ty.dtype, shape, Arc::new(bytes), 0))
+            .collect()
+    }
+
+    fn steps(&self) -> Vec<String> {
+        self.steps.iter().map(|step| step.kernel.describe()).collect()
+    }
+}
+
+/// The first and last step that touch each store.
+fn spans(stores: usize, steps: &[Step]) -> Vec<Option<(usize, usize)>> {
+    let mut spans = vec![None; stores];
+    for (index, step) in steps.iter().enumerate() {
+        step.operands.iter().for_each(|operand| spans[operand.store].get_or_insert((index, index)).1 = index);
+    }
+    spans
+}
+
+/// Lets a step write over an operand that nothing reads afterwards, which keeps the working set small.
+fn reuse_in_place(stores: &[Store], steps: &mut [Step]) {
+    let mut spans = spans(stores.len(), steps);
+    let mut heirs: Vec<usize> = (0..stores.len()).collect();
+    for (index, step) in steps.iter_mut().enumerate() {
+        step.operands.iter_mut().for_each(|operand| operand.store = heirs[operand.store]);
+        let result = step.operands[0].clone();
+        let alike = |a: &Store, b: &Store| {
+            matches!((&a.storage, &b.storage), (Storage::Arena, Storage::Arena))
+                && (a.dtype, &a.count) == (b.dtype, &b.count)
+        };
+        let spent = |store: usize| {
+            let mut reads = step.operands.iter().enumerate().filter(|(_, operand)| operand.store == store);
+            spans[store].is_some_and(|(_, last)| last == index)
+                && alike(&stores[store], &stores[result.store])
+                && reads.all(|(number, operand)| step.kernel.may_overwrite(number) && operand.layout == result.layout)
+        };
+        let donor = step.operands[1..].iter().map(|operand| operand.store).find(|&store| spent(store));
+        if let (Some(donor), Some((first, last))) = (donor, spans[result.store])
+            && first == index
+        {
+            (heirs[result.store], step.operands[0].store) = (donor, donor);
+            spans[donor] = Some((index, last));
+        }
+    }
+}

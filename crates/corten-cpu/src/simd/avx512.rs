@@ -1,0 +1,117 @@
+//! AVX-512: 32 registers of 16 lanes.
+
+use std::arch::x86_64::*;
+
+use half::{bf16, f16};
+
+use super::{Simd, Vector, intrinsics, operators};
+use crate::ptr::Ptr;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(());
+
+#[derive(Clone, Copy)]
+pub(crate) struct F32x16(__m512);
+
+#[inline(always)]
+fn first(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl Simd for Avx512 {
+    type V = F32x16;
+    const LANES: usize = 16;
+    const PANEL_VECTORS: usize = 4;
+
+    fn detect() -> Option<Self> {
+        let wide = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512dq");
+        let narrow = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
+        (wide && narrow && is_x86_feature_detected!("bmi2")).then_some(Self(()))
+    }
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,bmi2")]
+        #[inline(never)]
+        fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { with_features(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: Ptr<f32>) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe { F32x16(_mm512_loadu_ps(from.span(16))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: Ptr<f32>, count: usize) -> F32x16 {
+        // SAFETY: the caller's promise; masked lanes are not read.
+        unsafe { F32x16(_mm512_maskz_loadu_ps(first(count), from.span(count))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, from: Ptr<bf16>) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let widened = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.span(16).cast()));
+            F32x16(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(widened)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: Ptr<f16>) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.span(16).cast()))) }
+    }
+}
+
+operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+impl Vector for F32x16 {
+    type Mask = __mmask16;
+
+    intrinsics! {
+        fn like(self, value: f32) -> Self { Self(_mm512_set1_ps(value)) }
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn min(self, other: Self) -> Self { Self(_mm512_min_ps(self.0, other.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm512_max_ps(self.0, other.0)) }
+        fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
+        fn flip_sign(self, sign: Self) -> Self { Self(_mm512_xor_ps(self.0, _mm512_and_ps(sign.0, self.like(-0.0).0))) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+        fn round(self) -> Self { Self(_mm512_roundscale_ps::<{ _MM_FROUND_NO_EXC }>(self.0)) }
+        fn floor(self) -> Self { Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+        fn scale(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
+        fn exponent(self) -> Self { Self(_mm512_getexp_ps(self.0)) }
+        fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
+        fn less_or_equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self {
+            Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0))
+        }
+        fn interleave(self, other: Self) -> (Self, Self) {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            (Self(_mm512_permutex2var_ps(self.0, low, other.0)), Self(_mm512_permutex2var_ps(self.0, high, other.0)))
+        }
+        fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: Ptr<f32>) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_storeu_ps(to.span(16), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: Ptr<f32>, count: usize) {
+        // SAFETY: the caller's promise; masked lanes are not written.
+        unsafe { _mm512_mask_storeu_ps(to.span(count), first(count), self.0) }
+    }
+}

@@ -1,0 +1,73 @@
+//! Pooling, reductions, norms, softmax and attention.
+
+use corten_ir::{DType, Dim, Reduction};
+
+use crate::harness::{Tolerance, assert_reached, check};
+use crate::products::{image, window};
+
+#[test]
+fn pooling() {
+    let steps = check(40, Tolerance::Overall(1e-5), |case| {
+        let rank = case.pick(&[1, 2, 2, 3]);
+        let (window, reduction) = (window(case, rank, &[1, 2, 3]), case.pick(&[Reduction::Sum, Reduction::Max]));
+        let channels = if rank == 3 { 2 } else { case.rng.usize(1..40) };
+        let x = image(case, &window, channels)?;
+        let pooled = case.graph.pool(reduction, x, window)?;
+        if reduction == Reduction::Sum { case.epilogue(pooled) } else { Ok(pooled) }
+    });
+    assert_reached(&steps, &["sum pool", "max pool"]);
+}
+
+#[test]
+fn reductions() {
+    check(100, Tolerance::Overall(2e-5), |case| {
+        let reduction =
+            case.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Min, Reduction::Max, Reduction::Product]);
+        let spreads = if reduction == Reduction::Product { [1, 1] } else { case.pick(&[[1, 8], [20, 1]]) };
+        let shape =
+            [case.pick(&[1, 3]).into(), case.size(1, spreads[0]), case.pick(&[1, 2]).into(), case.size(1, spreads[1])];
+        let axes: Vec<usize> =
+            (0..4).filter(|&axis| case.rng.bool() && (axis > 1 || reduction != Reduction::Product)).collect();
+        let x = case.strided(DType::F32, &shape)?;
+        case.graph.reduce(reduction, x, &axes)
+    });
+}
+
+#[test]
+fn norms_and_softmax() {
+    let steps = check(80, Tolerance::Overall(2e-5), |case| {
+        let shape = [case.pick(&[1, 2]).into(), case.size(1, 2), case.size(4, 10)];
+        let x = case.strided(DType::F32, &shape)?;
+        let result = match case.rng.usize(..5) {
+            axis @ 0..3 => case.graph.softmax(x, axis),
+            kind => case.graph.norm(x, kind == 3, 1e-5),
+        };
+        case.epilogue(result?)
+    });
+    assert_reached(&steps, &["softmax", "layer norm + ", "rms norm"]);
+}
+
+#[test]
+fn attention() {
+    check(60, Tolerance::Overall(2e-5), |case| {
+        let [batch, groups, sharing] = [(); 3].map(|()| Dim::from(case.pick(&[1, 1, 2])));
+        let queries = if case.rng.bool() { case.size(1, 5) } else { case.pick(&[1, 2]).into() };
+        let (keys, [depth, width]) = (case.size(1, 14), [(); 2].map(|()| Dim::from(case.pick(&[5, 16, 24, 72]))));
+        let heads = &groups * sharing;
+        let q = case.strided(DType::F32, &[&batch, &queries, &heads, &depth].map(Dim::clone))?;
+        let k = case.strided(DType::F32, &[&batch, &keys, &groups, &depth].map(Dim::clone))?;
+        let v = case.strided(DType::F32, &[&batch, &keys, &groups, &width].map(Dim::clone))?;
+        let shape = [batch, heads, queries, keys].map(|size| if case.rng.u8(..3) == 0 { Dim::ONE } else { size });
+        let bias = match case.rng.u8(..3) {
+            0 => None,
+            1 => Some(case.strided(DType::F32, &shape)?),
+            _ => {
+                let (mask, fill) = (case.typed_input(DType::Bool, &shape), case.pick(&[f32::NEG_INFINITY, f32::MIN]));
+                let (zero, fill) =
+                    (case.graph.scalar(DType::F32, 0.0)?, case.graph.scalar(DType::F32, f64::from(fill))?);
+                Some(case.graph.select(mask, zero, fill)?)
+            }
+        };
+        case.graph.attention([q, k, v], bias, 0.3, case.rng.bool())
+    });
+}

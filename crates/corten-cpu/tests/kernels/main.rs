@@ -1,0 +1,8 @@
+//! Holds every kernel, on every instruction set that this machine has, to the reference on random shapes.
+
+mod harness;
+mod layers;
+mod maps;
+mod movement;
+mod patterns;
+mod products;

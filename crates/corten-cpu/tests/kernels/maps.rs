@@ -1,0 +1,78 @@
+//! Elementwise maps and the vectorised functions.
+
+use corten_ir::{Binary, DType, Dim, Unary};
+
+use crate::harness::{Tolerance, assert_reached, check};
+
+#[test]
+fn random_expressions() {
+    let steps = check(200, Tolerance::Overall(1e-5), |case| {
+        let dtype = case.pick(&[DType::F32, DType::F32, DType::F32, DType::I32]);
+        let spread = case.pick(&[1, 12]);
+        let shape = [case.pick(&[1, 3]).into(), case.size(1, 1), case.size(1, spread)];
+        let mut pool = vec![case.strided(dtype, &shape)?];
+        for _ in 0..3 {
+            let own = shape.clone().map(|size| if case.rng.bool() { size } else { Dim::ONE });
+            let stored = case.pick(&[dtype, dtype, DType::U8, DType::I64, DType::Bool]);
+            let input = case.strided(stored, &own)?;
+            pool.extend([case.graph.cast(input, dtype)?, case.graph.scalar(dtype, case.rng.f64() * 4.0 - 2.0)?]);
+        }
+        for _ in 0..case.rng.usize(1..14) {
+            let (last, [a, b]) = (pool[pool.len() - 1], [(); 2].map(|()| case.pick(&pool)));
+            let (a, b) = if case.rng.bool() { (last, a) } else { (b, last) };
+            let op = case.pick(&[Binary::Add, Binary::Sub, Binary::Mul, Binary::Min, Binary::Max]);
+            pool.push(match case.rng.u8(..6) {
+                0 => {
+                    let op = case.pick(&[Unary::Neg, Unary::Abs, Unary::Tanh]);
+                    case.graph.unary(op, last)?
+                }
+                1 => {
+                    let comparison = case.pick(&[Binary::Less, Binary::LessOrEqual, Binary::Equal]);
+                    let condition = case.graph.binary(comparison, pool[0], pool[1])?;
+                    case.graph.select(condition, a, b)?
+                }
+                _ => case.graph.binary(op, a, b)?,
+            });
+        }
+        case.graph.binary(Binary::Add, pool[0], pool[pool.len() - 1])
+    });
+    assert_reached(&steps, &["map", "scalar map"]);
+}
+
+#[test]
+fn functions_are_right_to_a_few_last_places_over_the_whole_range() {
+    use Unary::*;
+    let magnitudes =
+        (-1600..1600).map(|step| 1.02f32.powi(step)).chain([0.0, 1e-40, 0.5, 2.5, 88.7, f32::MAX, f32::INFINITY]);
+    let points: Vec<f32> = magnitudes.flat_map(|x| [x, -x]).chain([f32::NAN]).collect();
+    let relative = [Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Exp, Log, Tanh, Erf, Tan].map(|op| (op, 1e-44));
+    let absolute = [Sigmoid, Silu, Gelu, GeluTanh, Sin, Cos].map(|op| (op, 1.5e-7));
+    for (op, amount) in relative.into_iter().chain(absolute) {
+        println!("{op:?}");
+        check(1, Tolerance::Each(4e-7, amount), |case| {
+            // Zero times infinity has no right answer.
+            let defined = |x: &f32| *x != f32::NEG_INFINITY || !matches!(op, Silu | Gelu | GeluTanh);
+            let x = case.given(points.iter().copied().filter(defined).collect());
+            case.graph.unary(op, x)
+        });
+    }
+}
+
+#[test]
+fn binary_operations_agree_on_special_values() {
+    use Binary::*;
+    let special = [0.0, 1.5, -2.0, 7.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    for op in [Add, Sub, Mul, Div, Rem, Mod, Pow, Min, Max, Equal, Less, LessOrEqual] {
+        check(8, Tolerance::Each(2e-7, 0.0), |case| {
+            let a = case.given(special.iter().flat_map(|&x| [x; 7]).collect());
+            let constant = f64::from(case.pick(&special));
+            let b = if case.rng.bool() {
+                case.given(special.repeat(7))
+            } else {
+                case.graph.scalar(DType::F32, constant)?
+            };
+            let result = case.graph.binary(op, a, b)?;
+            case.graph.cast(result, DType::F32)
+        });
+    }
+}

@@ -1,0 +1,75 @@
+//! Views, concatenation, padding and gathers.
+
+use corten_ir::{DType, Dim, PadMode, Result, Unary, Value, dims};
+
+use crate::harness::{Case, Tolerance, check};
+
+const EXACT: Tolerance = Tolerance::Each(0.0, 0.0);
+
+fn tensor(case: &mut Case) -> Result<Value> {
+    let dtype = case.pick(&[DType::F32, DType::F32, DType::U8, DType::F16, DType::I64]);
+    let shape = [case.size(4, 1), case.pick(&[4, 6]).into(), case.size(4, 3)];
+    let x = case.strided(dtype, &shape)?;
+    if case.rng.bool() { case.graph.unary(Unary::Neg, x) } else { Ok(x) }
+}
+
+#[test]
+fn chains_of_views() {
+    check(100, EXACT, |case| {
+        let mut x = tensor(case)?;
+        for _ in 0..4 {
+            let (shape, [from, to]) = (case.graph.shape(x).to_vec(), [(); 2].map(|()| case.rng.usize(..3)));
+            x = match case.rng.u8(..4) {
+                0 => case.graph.move_axis(x, from, to),
+                1 => case.graph.slice(x, from, 0, shape[from].ceil_div(2), 2),
+                2 => case.graph.reshape(x, &[shape[2].clone(), Dim::ONE, &shape[0] * &shape[1]]),
+                _ => case.graph.unary(Unary::Abs, x),
+            }?;
+        }
+        Ok(x)
+    });
+}
+
+#[test]
+fn concatenation() {
+    check(60, EXACT, |case| {
+        let (a, axis) = (tensor(case)?, case.rng.usize(..3));
+        let mut shape = case.graph.shape(a).to_vec();
+        shape[axis] = case.pick(&[0, 1, 5]).into();
+        let b = case.strided(case.graph.dtype(a), &shape)?;
+        let b = case.graph.unary(Unary::Abs, b)?;
+        let parts = case.pick(&[vec![a, b], vec![b, a, b]]);
+        case.graph.concat(&parts, axis)
+    });
+}
+
+#[test]
+fn padding() {
+    check(80, EXACT, |case| {
+        let x = tensor(case)?;
+        let mode = case.pick(&[
+            PadMode::Constant(2.0.into()),
+            PadMode::Edge,
+            PadMode::Reflect,
+            PadMode::Symmetric,
+            PadMode::Wrap,
+        ]);
+        let [before, after] = [(); 2].map(|()| dims(&[(); 3].map(|()| case.pick(&[0, 0, 1, 2]))));
+        case.graph.pad(x, &before, &after, mode)
+    });
+}
+
+#[test]
+fn gathers() {
+    check(40, EXACT, |case| {
+        let (data, count) = (tensor(case)?, case.size(1, 1));
+        let indices = match case.rng.bool() {
+            true => case.strided(DType::I32, &[2.into(), count])?,
+            false => {
+                let (positions, one) = (case.graph.iota(&count)?, case.graph.size(DType::I64, count + 1)?);
+                case.graph.binary(corten_ir::Binary::Div, positions, one)?
+            }
+        };
+        case.graph.gather(data, indices, case.rng.usize(..3))
+    });
+}

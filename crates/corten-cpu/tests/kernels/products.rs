@@ -1,0 +1,77 @@
+//! Matmul, and convolution by each method.
+
+use corten_ir::{DType, Dim, Result, Value, Window, dims};
+
+use crate::harness::{Case, Tolerance, assert_reached, check};
+
+#[test]
+fn matmul() {
+    let steps = check(200, Tolerance::Overall(1e-4), |case| {
+        let (k, n) = (case.pick(&[1, 7, 33, 70, 70, 1600]), case.rng.usize(1..150));
+        let (batch, rows) = (case.pick(&[vec![], vec![2], vec![2, 3]]), case.pick(&[1, 1, 1, 20]));
+        let m = case.size(1, if k * n < 3000 { rows } else { 1 });
+        let a = case.strided(DType::F32, &[dims(&batch), vec![m, k.into()]].concat())?;
+        let shared = case.rng.usize(..=batch.len());
+        let shape = [&batch[shared..], &[k, n]].concat();
+        let b = if case.rng.u8(..3) == 0 { case.strided(DType::F32, &dims(&shape)) } else { case.weights(&shape) }?;
+        let product = case.graph.matmul(a, b)?;
+        case.epilogue(product)
+    });
+    assert_reached(&steps, &["matmul + "]);
+}
+
+pub fn window(case: &mut Case, rank: usize, kernels: &[usize]) -> Window {
+    let mut each = |choices: &[usize]| (0..rank).map(|_| case.pick(choices)).collect::<Vec<_>>();
+    let (before, after) = (dims(&each(&[0, 1, 2])), dims(&each(&[0, 1, 3])));
+    Window { kernel: each(kernels), strides: each(&[1, 1, 2, 2, 3]), dilations: each(&[1, 1, 1, 2]), before, after }
+}
+
+pub fn image(case: &mut Case, window: &Window, channels: usize) -> Result<Value> {
+    let (rank, batch) = (window.kernel.len(), case.pick(&[1, 1, 2]));
+    let space = (0..rank).map(|axis| case.size(window.span(axis), if rank == 1 { 6 } else { 1 })).collect();
+    case.strided(DType::F32, &[vec![Dim::from(batch)], space, vec![channels.into()]].concat())
+}
+
+fn convolve(case: &mut Case, window: Window, [groups, depth, filters]: [usize; 3], constant: bool) -> Result<Value> {
+    let x = image(case, &window, groups * depth)?;
+    let shape = [&window.kernel[..], &[depth, groups * filters]].concat();
+    let weights = if constant { case.weights(&shape) } else { case.strided(DType::F32, &dims(&shape)) }?;
+    let result = case.graph.conv(x, weights, window, groups)?;
+    case.epilogue(result)
+}
+
+#[test]
+fn dense_and_grouped_convolution() {
+    let steps = check(150, Tolerance::Overall(5e-5), |case| {
+        let rank = case.pick(&[1, 2, 2, 2, 3]);
+        let window = window(case, rank, &[1, 1, 2, 3, 5][..6 - rank]);
+        let sizes = match rank {
+            1 => [case.pick(&[1, 2]), case.pick(&[3, 20, 300]), case.pick(&[1, 9, 18])],
+            2 => [case.pick(&[1, 1, 3]), case.pick(&[1, 3, 8]), case.pick(&[2, 16, 70])],
+            _ => [case.pick(&[1, 2]), case.pick(&[1, 2]), case.pick(&[1, 3])],
+        };
+        let constant = case.rng.u8(..5) > 0;
+        convolve(case, window, sizes, constant)
+    });
+    assert_reached(&steps, &["conv"]);
+}
+
+#[test]
+fn depthwise_convolution() {
+    let steps = check(200, Tolerance::Overall(1e-5), |case| {
+        let (rank, channels) = (case.pick(&[1, 2, 2]), case.rng.usize(2..40));
+        let window = window(case, rank, &[2, 3, 3, 5, 5, 7]);
+        convolve(case, window, [channels, 1, 1], true)
+    });
+    assert_reached(&steps, &["depthwise [3, 3]", "depthwise [1, 5]"]);
+}
+
+#[test]
+fn winograd_convolution() {
+    let steps = check(40, Tolerance::Overall(1e-4), |case| {
+        let window = Window { strides: vec![1, 1], dilations: vec![1, 1], ..window(case, 2, &[3]) };
+        let sizes = [1, case.pick(&[24, 32, 37]), case.pick(&[25, 32, 70])];
+        convolve(case, window, sizes, true)
+    });
+    assert_reached(&steps, &["winograd 2x2", "winograd 4x4"]);
+}
