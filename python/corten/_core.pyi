@@ -9,6 +9,7 @@ _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None]
 VERSION: str
 
 def backends() -> list[str]: ...
+def command(arguments: list[str]) -> int: ...
 
 @disjoint_base
 class NativeModel:

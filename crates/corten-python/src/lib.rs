@@ -22,4 +22,10 @@ mod _core {
     fn backends(py: Python) -> PyResult<Vec<String>> {
         crate::errors::detached(py, || Ok(corten::backends()))
     }
+
+    /// Carries out the `corten` command, and returns its exit status.
+    #[pyfunction]
+    fn command(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| corten_cli::main(arguments))
+    }
 }

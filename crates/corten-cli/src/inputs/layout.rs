@@ -1,0 +1,57 @@
+//! Which of an input's axes are a picture's batch, channels, height and width.
+
+use clap::ValueEnum;
+use corten::{Extent, Port, Result};
+use corten_ir::{bail, ensure};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Layout {
+    Nchw,
+    Nhwc,
+    Chw,
+    Hwc,
+    Nhw,
+}
+
+impl Layout {
+    pub fn axes(self) -> &'static str {
+        match self {
+            Self::Nchw => "nchw",
+            Self::Nhwc => "nhwc",
+            Self::Chw => "chw",
+            Self::Hwc => "hwc",
+            Self::Nhw => "nhw",
+        }
+    }
+
+    fn extent(self, port: &Port, axis: char) -> Option<&Extent> {
+        port.shape.as_ref()?.get(self.axes().find(axis)?)
+    }
+
+    /// The size of an axis, if the port has it and fixes it.
+    pub fn fixed(self, port: &Port, axis: char) -> Option<usize> {
+        if let Extent::Fixed(size) = self.extent(port, axis)? { Some(*size) } else { None }
+    }
+
+    pub fn has_rank_of(self, port: &Port) -> bool {
+        port.shape.as_ref().is_none_or(|shape| shape.len() == self.axes().len())
+    }
+
+    /// The one layout whose channel axis looks like one.
+    pub fn of(port: &Port) -> Result<Self> {
+        let ranked = || Self::value_variants().iter().copied().filter(|layout| layout.has_rank_of(port));
+        ensure!(ranked().next().is_some(), Input, "a picture needs an input with three or four axes");
+        let has_channels = |layout: &Self| match layout.extent(port, 'c') {
+            Some(Extent::Fixed(size)) => [1, 3, 4].contains(size),
+            Some(Extent::Named(name)) => name.eq_ignore_ascii_case("c") || name.to_lowercase().contains("channel"),
+            _ => false,
+        };
+        let is_grey =
+            Self::Nhw.has_rank_of(port) && ['h', 'w'].iter().all(|&axis| Self::Nhw.fixed(port, axis).is_some());
+        match ranked().filter(has_channels).collect::<Vec<_>>()[..] {
+            [layout] => Ok(layout),
+            [] if is_grey => Ok(Self::Nhw),
+            _ => bail!(Input, "cannot tell which axis holds a picture's channels: say with --layout"),
+        }
+    }
+}

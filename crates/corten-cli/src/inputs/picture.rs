@@ -1,0 +1,140 @@
+//! Fits a picture to an input's layout, size and type.
+
+use clap::{Args, ValueEnum};
+use corten::{Port, Result, Scalar, Tensor};
+use corten_ir::{bail, ensure};
+
+use super::generated::sizes_in;
+use super::layout::Layout;
+use super::normalize::NormalizeArgs;
+use super::pixels::{MOST_PIXELS, Picture, Size};
+
+/// Where `levels` puts grey.
+const GREY: usize = 4;
+
+#[derive(Args)]
+pub(crate) struct PictureArgs {
+    #[command(flatten)]
+    values: NormalizeArgs,
+
+    /// Put blue first and red last, as OpenCV does
+    #[arg(long, help_heading = "Pictures")]
+    bgr: bool,
+
+    /// How to reach the input's proportions
+    #[arg(long, value_name = "HOW", default_value = "stretch", help_heading = "Pictures")]
+    fit: Fit,
+
+    /// The size for an input that leaves it open [default: the picture's own]
+    #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = size, help_heading = "Pictures")]
+    size: Option<Size>,
+
+    /// The order of the input's axes [default: told from its shape]
+    #[arg(long, ignore_case = true, help_heading = "Pictures")]
+    layout: Option<Layout>,
+
+    /// The grey level behind transparent pixels and in padding
+    #[arg(long, value_name = "0..255", default_value_t = 255, help_heading = "Pictures")]
+    background: u8,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Fit {
+    /// Keep the whole picture and change its proportions
+    Stretch,
+    /// Keep the proportions and cut off the edges
+    Crop,
+    /// Keep the proportions and add borders
+    Pad,
+}
+
+fn size(text: &str) -> Result<Size, &'static str> {
+    let side = |size: usize| u32::try_from(size).ok().filter(|&size| size > 0);
+    let sides = match sizes_in(text).as_deref() {
+        Some(&[both]) => side(both).map(|both| [both; 2]),
+        Some(&[width, height]) => side(width).zip(side(height)).map(Size::from),
+        _ => None,
+    };
+    sides.ok_or("expected a width and a height, such as 640x480")
+}
+
+impl PictureArgs {
+    /// The tensor, and a line on how it was made.
+    pub(super) fn fit(&self, picture: &Picture, port: &Port) -> Result<(Tensor, String)> {
+        let layout = self.layout.map_or_else(|| Layout::of(port), Ok)?;
+        let axes = layout.axes();
+        ensure!(layout.has_rank_of(port), Input, "--layout {axes} needs an input with {} axes", axes.len());
+        let channels = layout.fixed(port, 'c').unwrap_or(if axes.contains('c') { 3 } else { 1 });
+        let (order, colours): (&[usize], _) = match (channels, self.bgr) {
+            (1, _) => (&[GREY], "grey"),
+            (3, false) => (&[0, 1, 2], "RGB"),
+            (3, true) => (&[2, 1, 0], "BGR"),
+            (4, false) => (&[0, 1, 2, 3], "RGBA"),
+            (4, true) => (&[2, 1, 0, 3], "BGRA"),
+            _ => bail!(Input, "a picture has 1, 3 or 4 channels, not {channels}"),
+        };
+        let (own, size) = (picture.size(), self.size_for(picture, port, layout)?);
+        let (middle, inner, verb) = match self.fit {
+            Fit::Stretch => (own, size, "resized"),
+            Fit::Crop => (largest_within(own, size), size, "cropped"),
+            Fit::Pad => (own, largest_within(size, own), "padded"),
+        };
+        let pixels = picture.resample(middle, inner);
+        let (scales, values) = self.values.scales(port.dtype, order)?;
+
+        let [width, height] = size.map(|side| side as usize);
+        let sizes = [('n', layout.fixed(port, 'n').unwrap_or(1)), ('c', channels), ('h', height), ('w', width)];
+        let shape: Vec<usize> =
+            axes.chars().flat_map(|axis| sizes.iter().find(|(own, _)| *own == axis)).map(|&(_, size)| size).collect();
+        let [c, h, w] = ['c', 'h', 'w'].map(|axis| axes.find(axis).map_or(1, |at| shape[at + 1..].iter().product()));
+        let [left, top] = [0, 1].map(|side| (size[side] - inner[side]) / 2);
+        let tensor = Tensor::from_fn(port.dtype, &shape, |position| {
+            let (channel, y, x) =
+                (position / c % channels, (position / h % height) as u32, (position / w % width) as u32);
+            let pixel = pixels.get_pixel_checked(x.wrapping_sub(left), y.wrapping_sub(top));
+            let levels = self.levels(pixel.map_or([0.0; 4], |pixel| pixel.0), channels == 4);
+            let value = levels[order[channel]] * scales[channel].0 + scales[channel].1;
+            Scalar::from(if port.dtype.is_float() { value } else { value.round() })
+        })?;
+        let resized = if own == size { String::new() } else { format!(" {verb} to {width}x{height}") };
+        Ok((tensor, format!("{}x{} picture{resized}, {colours}, {values}", own[0], own[1])))
+    }
+
+    /// If the input fixes only one side, the other keeps the picture's proportions.
+    fn size_for(&self, picture: &Picture, port: &Port, layout: Layout) -> Result<Size> {
+        let own = picture.size().map(u64::from);
+        let fixed = ['w', 'h'].map(|axis| layout.fixed(port, axis).map(|size| size as u64));
+        let [width, height] = match (self.size, fixed) {
+            (Some(size), _) => size.map(u64::from),
+            (_, [Some(width), Some(height)]) => [width, height],
+            (_, [Some(width), None]) => [width, scaled(width, own[1], own[0])],
+            (_, [None, Some(height)]) => [scaled(height, own[0], own[1]), height],
+            (_, [None, None]) => own,
+        };
+        let allowed = (1..=MOST_PIXELS).contains(&width.saturating_mul(height));
+        ensure!(allowed, Input, "a picture must have from 1 to {MOST_PIXELS} pixels, not {width}x{height}");
+        Ok([width as u32, height as u32])
+    }
+
+    /// Red, green, blue, alpha and grey from 0 to 1, of a pixel whose colours are multiplied by its alpha.
+    fn levels(&self, pixel: [f32; 4], keep_alpha: bool) -> [f64; 5] {
+        let [red, green, blue, alpha] = pixel.map(f64::from);
+        let [red, green, blue] = [red, green, blue].map(|level| match keep_alpha && alpha > 0.0 {
+            true => level / alpha,
+            false => level + (1.0 - alpha) * f64::from(self.background) / 255.0,
+        });
+        // The weights of BT.601, which Pillow and OpenCV use.
+        [red, green, blue, alpha, 0.299 * red + 0.587 * green + 0.114 * blue]
+    }
+}
+
+/// `size * numerator / denominator`, rounded, and at least 1.
+fn scaled(size: u64, numerator: u64, denominator: u64) -> u64 {
+    (size.saturating_mul(numerator).saturating_add(denominator / 2) / denominator).max(1)
+}
+
+/// The largest size within `frame` that has the proportions of `shape`.
+fn largest_within(frame: Size, shape: Size) -> Size {
+    let ([width, height], shape) = (frame.map(u64::from), shape.map(u64::from));
+    [scaled(height, shape[0], shape[1]).min(width) as u32, scaled(width, shape[1], shape[0]).min(height) as u32]
+}

@@ -1,0 +1,37 @@
+//! The model and the options that every subcommand takes.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use corten::{Model, Options, Precision, Result};
+
+#[derive(Args)]
+pub(crate) struct ModelArgs {
+    /// The model's file, whose format is told from its content
+    #[arg(value_name = "MODEL")]
+    pub path: PathBuf,
+
+    /// Where to run; with several, each operator goes to the first that takes it
+    #[arg(short, long, value_name = "NAME,...", value_delimiter = ',', default_value = "cpu", help_heading = "Engine")]
+    backend: Vec<String>,
+
+    /// CPU threads [default: CORTEN_THREADS, or the physical cores that the process may use]
+    #[arg(short, long, value_name = "N", help_heading = "Engine")]
+    threads: Option<usize>,
+
+    /// exact (the types that the model declares), f16 or bf16
+    #[arg(short, long, default_value_t, help_heading = "Engine")]
+    precision: Precision,
+}
+
+impl ModelArgs {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default().with_backends(&self.backend).with_precision(self.precision);
+        options.threads = self.threads;
+        options
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        Model::load(&self.path, &self.options())
+    }
+}
