@@ -6,6 +6,8 @@ from typing_extensions import Self, disjoint_base
 
 _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None]
 
+__all__ = ["VERSION", "NativeModel", "backends", "command"]
+
 VERSION: str
 
 def backends() -> list[str]: ...

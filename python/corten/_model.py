@@ -91,7 +91,7 @@ def load(
     names = [backend] if isinstance(backend, str) else backend
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise InputError(f"backend must be a name or a list of names, not {backend!r}")
-    if threads is not None and not (isinstance(threads, SupportsIndex) and 0 <= int(threads) < 2**32):
+    if threads is not None and not (isinstance(threads, SupportsIndex) and 0 < int(threads) < 2**32):
         raise InputError(f"threads must be a positive integer or None, not {threads!r}")
     if not isinstance(precision, str):
         raise InputError(f'precision must be "exact", "f16" or "bf16", not {precision!r}')

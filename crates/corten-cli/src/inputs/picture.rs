@@ -7,7 +7,7 @@ use corten_ir::{bail, ensure};
 use super::generated::sizes_in;
 use super::layout::Layout;
 use super::normalize::NormalizeArgs;
-use super::pixels::{MOST_PIXELS, Picture, Size};
+use super::pixels::{Picture, Size, check_size};
 
 /// Where `levels` puts grey.
 const GREY: usize = 4;
@@ -111,9 +111,7 @@ impl PictureArgs {
             (_, [None, Some(height)]) => [scaled(height, own[0], own[1]), height],
             (_, [None, None]) => own,
         };
-        let allowed = (1..=MOST_PIXELS).contains(&width.saturating_mul(height));
-        ensure!(allowed, Input, "a picture must have from 1 to {MOST_PIXELS} pixels, not {width}x{height}");
-        Ok([width as u32, height as u32])
+        check_size(width, height)
     }
 
     /// Red, green, blue, alpha and grey from 0 to 1, of a pixel whose colours are multiplied by its alpha.

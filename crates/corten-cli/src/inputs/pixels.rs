@@ -1,23 +1,37 @@
 //! Decodes and resamples a picture.
 
+use std::fmt::Display;
 use std::io::{BufRead, Seek};
 
-use corten::Result;
-use corten_ir::{bail, error};
+use corten::{Error, Result};
+use corten_ir::{bail, ensure, error};
+use image::codecs::png::PngDecoder;
 use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgba32FImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, Limits, RgbImage, Rgba32FImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 /// A width and a height.
 pub(super) type Size = [u32; 2];
 
 /// The most pixels in a picture, before or after it is resized.
-pub(super) const MOST_PIXELS: u64 = 1 << 28;
+const MOST_PIXELS: u64 = 1 << 28;
+
+pub(super) fn check_size(width: u64, height: u64) -> Result<Size> {
+    let allowed = (1..=MOST_PIXELS).contains(&width.saturating_mul(height));
+    ensure!(allowed, Input, "a picture must have from 1 to {MOST_PIXELS} pixels, not {width}x{height}");
+    Ok([width as u32, height as u32])
+}
+
+fn damaged(cause: impl Display) -> Error {
+    error!(Input, "the picture is damaged or incomplete: {}", cause.to_string().trim())
+}
 
 /// The format of a file that starts with `head`, if it is a picture.
 pub(super) fn format_of(head: &[u8]) -> Result<Option<ImageFormat>> {
     match image::guess_format(head) {
-        Ok(format) if !format.reading_enabled() => {
+        Ok(format) if ![ImageFormat::Png, ImageFormat::Jpeg].contains(&format) => {
             bail!(Input, "it is a picture in {} format: save it as PNG or JPEG", format!("{format:?}").to_uppercase())
         }
         format => Ok(format.ok()),
@@ -31,14 +45,32 @@ pub(super) struct Picture {
 
 impl Picture {
     pub fn decode(file: impl BufRead + Seek, format: ImageFormat) -> Result<Self> {
-        let damaged = |cause: ImageError| error!(Input, "the picture is damaged or incomplete: {cause}");
-        let mut decoder = ImageReader::with_format(file, format).into_decoder().map_err(damaged)?;
-        let (width, height) = decoder.dimensions();
-        if u64::from(width) * u64::from(height) > MOST_PIXELS {
-            bail!(Input, "a picture of {width}x{height} is past the limit of {MOST_PIXELS} pixels");
+        match format {
+            ImageFormat::Jpeg => Self::jpeg(file),
+            _ => Self::png(file),
         }
+    }
+
+    fn png(file: impl BufRead + Seek) -> Result<Self> {
+        let mut decoder = PngDecoder::with_limits(file, Limits::default()).map_err(damaged)?;
+        check_size(decoder.dimensions().0.into(), decoder.dimensions().1.into())?;
         let orientation = decoder.orientation().map_err(damaged)?;
         Ok(Self { stored: DynamicImage::from_decoder(decoder).map_err(damaged)?, orientation })
+    }
+
+    /// Through `image`, the missing half of a download would come out grey, with no error.
+    fn jpeg(file: impl BufRead + Seek) -> Result<Self> {
+        let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+        // Cameras leave harmless stray bytes among the headers, so only the pixels are read strictly.
+        let mut decoder = JpegDecoder::new_with_options(file, options.set_strict_mode(false));
+        decoder.decode_headers().map_err(damaged)?;
+        decoder.set_options(options.set_strict_mode(true));
+        let (width, height) = decoder.dimensions().expect("the headers are decoded");
+        let [width, height] = check_size(width as u64, height as u64)?;
+        let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+        let pixels = RgbImage::from_raw(width, height, decoder.decode().map_err(damaged)?);
+        let stored = pixels.ok_or_else(|| damaged("it has too few pixels"))?.into();
+        Ok(Self { stored, orientation: orientation.unwrap_or(Orientation::NoTransforms) })
     }
 
     /// The size as a viewer shows it.
