@@ -1,0 +1,127 @@
+"""`corten run` on NumPy's files."""
+
+import os
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from builders import call, difference, echo, normal, refused, save
+
+A, B = normal(2, 3), normal(2, 3, seed=1)
+
+
+@pytest.fixture
+def pair():
+    np.save("a.npy", A)
+    np.save("b.npy", B)
+    return save(difference())
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        *(np.arange(6).reshape(2, 3).astype(code) for code in ("?", "u1", "i2", ">i4", "u8", "f2", ">f4", "f8")),
+        np.asfortranarray(normal(2, 3, 4)),
+        np.array(2.5, np.float32),
+        np.zeros((0, 3), np.float32),
+        np.arange(3),
+    ],
+    ids=lambda array: f"{array.dtype.str}{array.shape}",
+)
+def test_arrays_come_back(array):
+    native = array.astype(array.dtype.newbyteorder("="))
+    np.save("x.npy", array)
+    call("run", save(echo(native.dtype)), "x.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), native, strict=True)
+
+
+def test_bfloat16_is_read_and_written_wide():
+    array = A.astype(ml_dtypes.bfloat16)
+    np.save("x.npy", array)
+    call("run", save(echo(array.dtype)), "x.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), array.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "a.npy b.npy",
+        "b=b.npy a=a.npy",
+        "b.npy a=a.npy",
+        "named.npz",
+        "unnamed.npz",
+        "a.npy b=named.npz",
+        "lr=1.png b.npy",
+    ],
+)
+def test_ways_to_give_inputs(pair, files):
+    np.savez_compressed("named.npz", b=B, a=A)
+    np.savez("unnamed.npz", A, B)
+    Path("lr=1.png").write_bytes(Path("a.npy").read_bytes())
+    call("run", pair, *files.split(), "--output", "out.npz")
+    with np.load("out.npz") as results:
+        assert list(results) == ["minus", "add"]
+        np.testing.assert_array_equal(results["minus"], A - B)
+
+
+def test_a_name_may_hold_anything(pair):
+    call("run", save(echo(name="/block/x=1:0")), "/block/x=1:0=a.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), A)
+
+
+def test_pipes(pair):
+    np.savez("both.npz", a=A, b=B)
+    call("run", pair, "/dev/stdin", "-o", "out.npz", input=Path("both.npz").read_bytes())
+    np.testing.assert_array_equal(np.load("out.npz")["add"], A + B)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ("a.npy", 'missing input: "b"'),
+        ("a.npy b.npy a.npy", "no input is left"),
+        ("c=a.npy", 'no input "c"; it takes ["a", "b"]'),
+        ("a=a.npy a=b.npy", "given twice"),
+        ("a.npy wide.npy", 'input "b": expected float32 [rows, 3], got float64 [2, 3]'),
+        ("absent.npy", "absent.npy: cannot read"),
+        (".", "cannot read"),
+        ("empty", "the file is empty"),
+        ("model.onnx", "not a .npy, .npz, PNG or JPEG"),
+        ("words.npy", "<U3"),
+        ("half.npy", "cut short"),
+        ("half.npz", "damaged or incomplete"),
+        ("flipped.npz", "damaged or incomplete"),
+    ],
+)
+def test_wrong_files(pair, files, words):
+    np.save("wide.npy", A.astype(np.float64))
+    np.save("words.npy", np.array(["cat"]))
+    np.savez("both.npz", a=A, b=B)
+    Path("empty").touch()
+    Path("half.npy").write_bytes(Path("a.npy").read_bytes()[:-1])
+    Path("half.npz").write_bytes(Path("both.npz").read_bytes()[:300])
+    Path("flipped.npz").write_bytes(Path("both.npz").read_bytes().replace(A.tobytes(), B.tobytes()))
+    Path("out.npz").write_text("kept")
+    assert words in refused("run", pair, *files.split(), "-o", "out.npz")
+    assert Path("out.npz").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("output", "words"), [("model.onnx", "is being read"), ("out.npy", "2 outputs"), ("no/out.npz", "cannot write")]
+)
+def test_wrong_destinations_leave_nothing(pair, output, words):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert words in refused("run", pair, "a.npy", "b.npy", "-o", output)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_saving_keeps_links_and_permissions(pair):
+    Path("private.npz").touch(0o600)
+    Path("link.npz").symlink_to("private.npz")
+    call("run", pair, "a.npy", "b.npy", "-o", "link.npz")
+    call("run", pair, "a.npy", "b.npy", "-o", "new.npz")
+    assert Path("private.npz").read_bytes() == Path("new.npz").read_bytes()
+    assert os.stat("private.npz").st_mode & 0o777 == 0o600
+    assert os.stat("new.npz").st_mode == os.stat("a.npy").st_mode
