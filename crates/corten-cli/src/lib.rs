@@ -33,7 +33,7 @@ struct Arguments {
     command: Command,
 
     /// Print the results as JSON
-    #[arg(long, global = true, help_heading = "Options", display_order = 100)]
+    #[arg(long, global = true, display_order = 100)]
     json: bool,
 }
 

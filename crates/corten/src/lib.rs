@@ -25,3 +25,7 @@ pub use corten_ir::{Buffer, DType, Element, Error, ErrorKind, Extent, Memory, Po
 pub use model::Model;
 pub use options::{Options, backends};
 pub use outputs::Outputs;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
