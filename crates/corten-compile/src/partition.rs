@@ -1,6 +1,6 @@
 //! Cuts a graph into parts: wherever the backend changes, and wherever a size must be read from data.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use corten_ir::{Graph, Op, Result, Value, error};
@@ -39,9 +39,8 @@ impl Partition {
         let mut partition = Self { parts: Vec::new(), home: HashMap::new() };
         let targets = graph.reads.iter().map(|read| vec![read.value]).chain([graph.outputs.clone()]);
         for (stage, targets) in targets.enumerate() {
-            let needed = graph.needed_by(targets.iter().copied());
-            for value in graph.values().filter(|&value| needed[value.index()] && !is_free(graph, value)) {
-                if !partition.home.contains_key(&value) {
+            for value in ancestry(graph, &targets, |value| !partition.home.contains_key(&value)) {
+                if !is_free(graph, value) && !partition.home.contains_key(&value) {
                     partition.place(graph, value, choose(graph, value, backends)?, stage);
                 }
             }
@@ -60,8 +59,9 @@ impl Partition {
     fn place(&mut self, graph: &Graph, value: Value, backend: usize, stage: usize) -> usize {
         let roots = graph[value].inputs.iter().map(|&input| root(graph, input));
         let sources: Vec<(Value, usize)> = roots.filter_map(|root| Some((root, *self.home.get(&root)?))).collect();
-        let earliest = sources.iter().map(|&(_, part)| part).max().unwrap_or(0);
-        let fits = |&part: &usize| (self.parts[part].backend, self.parts[part].stage) == (backend, stage);
+        let stage_start = self.parts.partition_point(|part| part.stage < stage);
+        let earliest = sources.iter().map(|&(_, part)| part).fold(stage_start, usize::max);
+        let fits = |&part: &usize| self.parts[part].backend == backend;
         let part = (earliest..self.parts.len()).find(fits).unwrap_or_else(|| {
             self.parts.push(Part { backend, stage, outputs: Vec::new() });
             self.parts.len() - 1
@@ -85,28 +85,44 @@ impl Partition {
             Op::Input(_) => true,
             _ => !is_free(graph, value) && self.home[&value] != part,
         };
-        let mut members = std::collections::BTreeSet::new();
-        let mut pending = self.parts[part].outputs.clone();
-        while let Some(value) = pending.pop() {
-            if members.insert(value) && !is_input(value) {
-                pending.extend(&graph[value].inputs);
-            }
-        }
-        let (mut piece, mut inputs, mut copies) = (graph.sibling(), Vec::new(), HashMap::new());
-        for value in members {
-            let node = &graph[value];
-            piece.origin = node.origin.clone();
-            let copy = if is_input(value) {
-                inputs.push(value);
-                piece.input(inputs.len() - 1, node.ty.clone())
-            } else {
-                piece.add_like(node, &node.inputs.iter().map(|input| copies[input]).collect::<Vec<_>>())?
-            };
-            copies.insert(value, copy);
-        }
-        piece.outputs = self.parts[part].outputs.iter().map(|output| copies[output]).collect();
+        let mut piece = graph.sibling();
+        let inputs = extract(graph, &self.parts[part].outputs, is_input, &mut piece)?;
         Ok((piece, inputs))
     }
+}
+
+/// The nodes that `roots` need, in order, as far as `enter` allows.
+fn ancestry(graph: &Graph, roots: &[Value], mut enter: impl FnMut(Value) -> bool) -> BTreeSet<Value> {
+    let (mut members, mut pending) = (BTreeSet::new(), roots.to_vec());
+    while let Some(value) = pending.pop() {
+        if members.insert(value) && enter(value) {
+            pending.extend(&graph[value].inputs);
+        }
+    }
+    members
+}
+
+/// Copies what `outputs` need into the empty `piece`. Returns the values at which it stopped, now the piece's inputs.
+pub fn extract(
+    graph: &Graph,
+    outputs: &[Value],
+    is_input: impl Fn(Value) -> bool,
+    piece: &mut Graph,
+) -> Result<Vec<Value>> {
+    let (mut inputs, mut copies) = (Vec::new(), HashMap::new());
+    for value in ancestry(graph, outputs, |value| !is_input(value)) {
+        let node = &graph[value];
+        piece.origin = node.origin.clone();
+        let copy = if is_input(value) {
+            inputs.push(value);
+            piece.input(inputs.len() - 1, node.ty.clone())
+        } else {
+            piece.add_like(node, &node.inputs.iter().map(|input| copies[input]).collect::<Vec<_>>())?
+        };
+        copies.insert(value, copy);
+    }
+    piece.outputs = outputs.iter().map(|output| copies[output]).collect();
+    Ok(inputs)
 }
 
 /// The first backend that takes `value`.

@@ -1,6 +1,7 @@
 //! A graph compiled for its backends, with the conditions under which it serves a call.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use corten_ir::{Graph, Guard, Op, Result, Tensor, Value};
@@ -14,11 +15,15 @@ struct Segment {
     program: Box<dyn Program>,
     inputs: Vec<usize>,
     outputs: Vec<usize>,
+    /// The inputs that nothing reads later.
+    spent: Vec<usize>,
 }
 
 /// What can run once some prefix of the symbols is known.
 #[derive(Default)]
 struct Stage {
+    /// The length of that prefix.
+    symbols: usize,
     guards: Vec<Guard>,
     segments: Vec<Segment>,
     /// The slot whose elements are the next stage's new symbols.
@@ -30,6 +35,10 @@ pub struct Plan {
     slots: usize,
     outputs: Vec<usize>,
 }
+
+/// A size that was read from data failed a guard. These are the call's symbols, up to and including that size.
+#[derive(Debug)]
+pub struct Diverged(pub Vec<i64>);
 
 /// One step of a plan, for people.
 #[derive(Clone, Debug)]
@@ -50,9 +59,9 @@ impl Plan {
                 *slots.entry(value).or_insert(next)
             }
         };
-        let mut stages: Vec<Stage> =
-            graph.reads.iter().map(|read| Stage { read: Some(slot(read.value)), ..Stage::default() }).collect();
-        stages.push(Stage::default());
+        let reads = graph.reads.iter().map(|read| (read.first_symbol, Some(slot(read.value))));
+        let ends = reads.chain([(graph.call_symbols().len(), None)]);
+        let mut stages: Vec<Stage> = ends.map(|(symbols, read)| Stage { symbols, read, ..Stage::default() }).collect();
         for (index, part) in partition.parts.iter().enumerate() {
             let ((piece, inputs), backend) = (partition.extract(graph, index)?, backends[part.backend].clone());
             stages[part.stage].segments.push(Segment {
@@ -60,24 +69,34 @@ impl Plan {
                 backend,
                 inputs: inputs.into_iter().map(&mut slot).collect(),
                 outputs: part.outputs.iter().copied().map(&mut slot).collect(),
+                spent: Vec::new(),
             });
         }
         for guard in graph.guards.to_vec() {
             let stage = graph.reads.partition_point(|read| read.first_symbol < guard.symbols_needed());
             stages[stage].guards.push(guard);
         }
-        let outputs = graph.outputs.iter().copied().map(&mut slot).collect();
+        let outputs: Vec<usize> = graph.outputs.iter().copied().map(&mut slot).collect();
+        let mut needed: HashSet<usize> = outputs.iter().copied().chain(0..input_count).collect();
+        for stage in stages.iter_mut().rev() {
+            needed.extend(stage.read);
+            for segment in stage.segments.iter_mut().rev() {
+                segment.spent = segment.inputs.iter().copied().filter(|&slot| needed.insert(slot)).collect();
+            }
+        }
         Ok(Self { stages, slots: input_count + slots.len(), outputs })
     }
 
-    /// Whether inputs with these sizes pass the guards that can be checked before anything runs.
+    /// Whether a call passes the guards that its symbols so far can answer.
+    ///
+    /// Plans of one model that agree up to a read make the same read, so the symbols may come from another plan's run.
     pub fn accepts(&self, symbols: &[i64]) -> bool {
-        self.stages[0].accepts(symbols)
+        self.stages.iter().take_while(|stage| stage.symbols <= symbols.len()).all(|stage| stage.accepts(symbols))
     }
 
-    /// Runs a call that the plan [accepts](Self::accepts). `None` means that a size read from data failed a guard.
-    pub fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
-        let mut symbols = std::borrow::Cow::Borrowed(symbols);
+    /// Runs a call that the plan [accepts](Self::accepts).
+    pub fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Result<Vec<Tensor>, Diverged>> {
+        let mut symbols = Cow::Borrowed(&symbols[..self.stages[0].symbols]);
         let mut slots: Vec<Option<Tensor>> = inputs.iter().cloned().map(Some).collect();
         slots.resize(self.slots, None);
         let fetch = |slots: &[Option<Tensor>], wanted: &[usize]| -> Vec<Tensor> {
@@ -85,17 +104,18 @@ impl Plan {
         };
         for (index, stage) in self.stages.iter().enumerate() {
             if index > 0 && !stage.accepts(&symbols) {
-                return Ok(None);
+                return Ok(Err(Diverged(symbols.into_owned())));
             }
             for segment in &stage.segments {
                 let results = segment.program.run(&symbols, &fetch(&slots, &segment.inputs))?;
                 segment.outputs.iter().zip(results).for_each(|(&slot, result)| slots[slot] = Some(result));
+                segment.spent.iter().for_each(|&slot| slots[slot] = None);
             }
             for sizes in fetch(&slots, stage.read.as_slice()) {
                 symbols.to_mut().extend(sizes.scalars().map(|size| size.int() as i64));
             }
         }
-        Ok(Some(fetch(&slots, &self.outputs)))
+        Ok(Ok(fetch(&slots, &self.outputs)))
     }
 
     pub fn steps(&self) -> Vec<PlannedStep> {

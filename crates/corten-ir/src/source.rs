@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
-use crate::{DType, Graph, Result, Value};
+use crate::{DType, Graph, Item, Result, Value};
 
 /// What a file declares about one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,17 @@ pub struct Port {
     pub dtype: DType,
     /// `None` if even the rank is open.
     pub shape: Option<Vec<Extent>>,
+    /// It holds any number of tensors, for which `shape` is only a hint.
+    pub is_sequence: bool,
+    /// It may be absent.
+    pub is_optional: bool,
+}
+
+impl Port {
+    /// A port that holds one tensor.
+    pub fn new(name: impl Into<String>, dtype: DType, shape: Option<Vec<Extent>>) -> Self {
+        Self { name: name.into(), dtype, shape, is_sequence: false, is_optional: false }
+    }
 }
 
 /// A model as its format's importer holds it. It is lowered again whenever a call fits no existing plan.
@@ -41,6 +52,17 @@ pub trait Source: Send + Sync {
 
     /// Builds the model's computation on `inputs`, and returns its outputs. Both are in declared order.
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>>;
+
+    /// As [`Self::lower`], for a format whose ports may hold sequences or nothing.
+    fn lower_items(&self, graph: &mut Graph, inputs: Vec<Item<Value>>) -> Result<Vec<Item<Value>>> {
+        let inputs: Vec<Value> = inputs.into_iter().map(Item::into_tensor).collect::<Result<_>>()?;
+        Ok(self.lower(graph, &inputs)?.into_iter().map(Item::Tensor).collect())
+    }
+
+    /// Whether lowering takes one more input, `uint32 [2]`: the call's number, and bits that differ from load to load.
+    fn is_random(&self) -> bool {
+        false
+    }
 }
 
 impl fmt::Display for Extent {
@@ -56,6 +78,8 @@ impl fmt::Display for Extent {
 /// The type and shape, as in `float32 [batch, 3, 224, 224]`.
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if self.is_optional { "optional " } else { "" })?;
+        f.write_str(if self.is_sequence { "sequence of " } else { "" })?;
         let Some(shape) = &self.shape else { return write!(f, "{} of any shape", self.dtype) };
         let extents: Vec<String> = shape.iter().map(alloc::string::ToString::to_string).collect();
         write!(f, "{} [{}]", self.dtype, extents.join(", "))

@@ -3,11 +3,12 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use corten::{Buffer, DType, Memory, Port, Tensor};
+use corten::{Buffer, DType, Item, Memory, Port, Tensor};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyList, PyTuple};
 
 use crate::errors::{InputError, UnsupportedError, raise};
 
@@ -22,8 +23,22 @@ fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>
     Ok(DESCRIPTORS[dtype as usize].get_or_try_init(py, by_name)?.bind(py))
 }
 
+/// What `value` gives the input called `name`.
+pub(crate) fn to_item(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyResult<Item<Tensor>> {
+    let port = || ports.iter().find(|port| port.name == name);
+    if value.is_none() && port().is_some_and(|port| port.is_optional) {
+        return Ok(Item::Absent);
+    }
+    let is_list = value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
+    if is_list && port().is_some_and(|port| port.is_sequence) {
+        let tensors = value.try_iter()?.map(|element| to_tensor(name, &element?, ports));
+        return tensors.collect::<PyResult<_>>().map(Item::Sequence);
+    }
+    to_tensor(name, value, ports).map(Item::Tensor)
+}
+
 /// The tensor for the input called `name`. It points into `value` if that is a dense array.
-pub(crate) fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyResult<Tensor> {
+fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyResult<Tensor> {
     static DENSE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     if let Some(tensor) = value.cast().ok().and_then(borrow) {
         return tensor;

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use corten::{Extent, Memory, Model, Options, Port};
+use corten::{Extent, Item, Memory, Model, Options, Port};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PyMapping, PyString, PyTuple};
 
 use crate::arrays::{self, Owned};
 use crate::errors::{InputError, detached};
@@ -59,24 +59,29 @@ impl NativeModel {
 
     /// Runs the model on a mapping of input names to arrays.
     ///
-    /// Returns a dict in the model's output order. Its arrays are writable and belong to the caller.
+    /// Returns a dict in the model's output order. Its arrays are writable and belong to the caller. A sequence is a
+    /// list of arrays, and an absent optional is None.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (py, inputs) = (inputs.py(), self.as_dict(inputs)?);
         let mut tensors = Vec::with_capacity(inputs.len());
         for (name, value) in inputs {
             let not_text = |_| InputError::new_err(format!("an input's name must be a str, not {name:?}"));
             let name: PyBackedStr = name.extract().map_err(not_text)?;
-            let tensor = arrays::to_tensor(&name, &value, self.model.inputs())?;
-            tensors.push((name, tensor));
+            let item = arrays::to_item(&name, &value, self.model.inputs())?;
+            tensors.push((name, item));
         }
         // The last reference to each array stays here: dropped without the GIL, it would go through a locked queue.
-        let results: Vec<Owned> = detached(py, || {
+        let results: Vec<Item<Owned>> = detached(py, || {
             let outputs = self.model.run(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())))?;
-            outputs.into_tensors().into_iter().map(Owned::new).collect()
+            outputs.into_items().into_iter().map(|item| item.try_map(Owned::new)).collect()
         })?;
         let named = PyDict::new(py);
         for (name, result) in self.output_names.iter().zip(results) {
-            named.set_item(name, result.into_array(py)?)?;
+            match result.try_map(|owned| owned.into_array(py))? {
+                Item::Tensor(array) => named.set_item(name, array)?,
+                Item::Sequence(arrays) => named.set_item(name, PyList::new(py, arrays)?)?,
+                Item::Absent => named.set_item(name, py.None())?,
+            }
         }
         Ok(named)
     }

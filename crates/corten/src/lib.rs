@@ -17,11 +17,12 @@ mod inputs;
 mod mapping;
 mod model;
 mod options;
+mod oracle;
 mod outputs;
 mod planner;
 
 pub use corten_compile::{PlannedStep, Precision};
-pub use corten_ir::{Buffer, DType, Element, Error, ErrorKind, Extent, Memory, Port, Result, Scalar, Tensor};
+pub use corten_ir::{Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Result, Scalar, Tensor};
 pub use model::Model;
 pub use options::{Options, backends};
 pub use outputs::Outputs;

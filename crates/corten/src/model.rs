@@ -1,24 +1,31 @@
 //! A loaded model and its plans.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use corten_compile::{Backend, Plan, PlannedStep, Recent};
-use corten_ir::{Error, ErrorKind, Extent, Memory, Port, Result, Source, Tensor, bail, error};
+use corten_compile::{Backend, Diverged, PlannedStep, Recent};
+use corten_ir::{Error, ErrorKind, Extent, Item, Memory, Port, Result, Source, Tensor, bail, error};
 use parking_lot::Mutex;
 
+use crate::planner::Planned;
 use crate::{Options, Outputs, inputs, mapping, planner};
 
 const PLANS_KEPT: usize = 16;
+/// A call tries each kept plan at most once; a new plan stops only if rounding changes a size that it reads.
+const MOST_ATTEMPTS: usize = 4 * PLANS_KEPT;
 
 /// A model, ready to run. Any number of threads may run it at once.
 pub struct Model {
     source: Box<dyn Source>,
     backends: Vec<Arc<dyn Backend>>,
-    plans: Recent<Plan>,
+    plans: Recent<Planned>,
     /// Held while a plan is made, so that threads which arrive together pack the weights once.
     planning: Mutex<()>,
-    output_names: Arc<[String]>,
+    /// With `entropy`, the seed of a model that draws random numbers.
+    calls: AtomicU32,
+    entropy: u32,
 }
 
 impl Model {
@@ -41,10 +48,10 @@ impl Model {
     }
 
     fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
-        let output_names = source.outputs().iter().map(|port| port.name.clone()).collect();
-        let model = Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), output_names };
+        let (calls, entropy) = (AtomicU32::new(0), RandomState::new().hash_one(()) as u32);
+        let model = Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), calls, entropy };
         if let Some(shapes) = model.inputs().iter().map(fixed_shape).collect::<Option<Vec<_>>>() {
-            let symbols = planner::symbols_of(shapes.iter().map(Vec::as_slice));
+            let symbols = planner::symbols_of(&shapes, Vec::as_slice);
             match planner::plan(&*model.source, &model.backends, &symbols, None) {
                 Ok(plan) => drop(model.plans.insert(plan)),
                 Err(error) if error.kind() == ErrorKind::NeedsData => {}
@@ -79,41 +86,46 @@ impl Model {
 
     /// What the latest call ran, and where. Before the first call, it is empty unless all input sizes are fixed.
     pub fn steps(&self) -> Vec<PlannedStep> {
-        self.plans.find(|_| true).map_or_else(Vec::new, |plan| plan.steps())
+        self.plans.find(|_| true).map_or_else(Vec::new, |planned| planned.plan.steps())
     }
 
-    /// Runs the model on named tensors.
-    pub fn run<S: AsRef<str>>(&self, inputs: impl IntoIterator<Item = (S, Tensor)>) -> Result<Outputs> {
-        let inputs = inputs::arrange(self.inputs(), inputs)?;
-        let symbols = planner::symbols_of(inputs.iter().map(Tensor::shape));
-        // Plans that stopped at a size read from data, which none of the guards could foresee.
-        let mut tried: Vec<Arc<Plan>> = Vec::new();
-        while tried.len() <= PLANS_KEPT {
-            let known = || {
-                self.plans.find(|plan| plan.accepts(&symbols) && !tried.iter().any(|other| Arc::ptr_eq(other, plan)))
-            };
-            let plan = known().map(Ok).unwrap_or_else(|| {
-                let _planning = self.planning.lock();
-                known().map_or_else(|| self.plan_for(&symbols, &inputs), Ok)
-            })?;
-            if let Some(tensors) = plan.run(&symbols, &inputs)? {
-                return Ok(Outputs { names: self.output_names.clone(), tensors });
+    /// Runs the model on named tensors, or on [`Item`]s where it takes sequences. An optional input may be left out.
+    pub fn run<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, T)>,
+    ) -> Result<Outputs> {
+        let items = inputs::arrange(self.inputs(), inputs)?;
+        let mut symbols = planner::symbols_of(&items, Tensor::shape);
+        let mut tensors: Vec<Tensor> = items.iter().flat_map(Item::tensors).cloned().collect();
+        if self.source.is_random() {
+            tensors.push(Tensor::new(&[2], vec![self.calls.fetch_add(1, Ordering::Relaxed), self.entropy])?);
+        }
+        for _ in 0..MOST_ATTEMPTS {
+            let planned = self.plan_for(&symbols, &tensors).map_err(|error| self.blame_shapes(error, &items))?;
+            match planned.plan.run(&symbols, &tensors)? {
+                Ok(tensors) => return Ok(Outputs { arrangement: planned.outputs.clone(), tensors }),
+                // What it read before it stopped tells which plan to take, and need not be worked out again.
+                Err(Diverged(read)) => symbols = read,
             }
-            tried.push(plan);
         }
         Err(error!(Backend, "the sizes that this model computes from data differ each time that they are computed"))
     }
 
-    fn plan_for(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Arc<Plan>> {
-        let plan = planner::plan(&*self.source, &self.backends, symbols, Some(inputs));
-        plan.map(|plan| self.plans.insert(plan)).map_err(|error| self.blame_shapes(error, inputs))
+    fn plan_for(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Arc<Planned>> {
+        let known = || self.plans.find(|planned| planned.accepts(symbols));
+        known().map(Ok).unwrap_or_else(|| {
+            let _planning = self.planning.lock();
+            let make = || planner::plan(&*self.source, &self.backends, symbols, Some(inputs));
+            known().map_or_else(|| Ok(self.plans.insert(make()?)), Ok)
+        })
     }
 
     /// Shapes that do not fit each other inside a model mostly come from the open sizes of its inputs.
-    fn blame_shapes(&self, error: Error, inputs: &[Tensor]) -> Error {
+    fn blame_shapes(&self, error: Error, inputs: &[Item<Tensor>]) -> Error {
         let open = self.inputs().iter().zip(inputs).filter(|(port, _)| fixed_shape(port).is_none());
+        let tensors = open.flat_map(|(port, item)| item.tensors().iter().map(move |tensor| (port, tensor)));
         let shapes: Vec<String> =
-            open.map(|(port, tensor)| format!("{:?} {:?} for {port}", port.name, tensor.shape())).collect();
+            tensors.map(|(port, tensor)| format!("{:?} {:?} for {port}", port.name, tensor.shape())).collect();
         match error.kind() {
             ErrorKind::Model | ErrorKind::Input if !shapes.is_empty() => {
                 error!(Input, "the model cannot run on these shapes: {}\n{error}", shapes.join(", "))
@@ -123,10 +135,8 @@ impl Model {
     }
 }
 
-fn fixed_shape(port: &Port) -> Option<Vec<usize>> {
-    port.shape
-        .as_ref()?
-        .iter()
-        .map(|extent| if let Extent::Fixed(size) = extent { Some(*size) } else { None })
-        .collect()
+fn fixed_shape(port: &Port) -> Option<Item<Vec<usize>>> {
+    let shape = port.shape.as_ref().filter(|_| !port.is_sequence && !port.is_optional)?;
+    let sizes = shape.iter().map(|extent| if let Extent::Fixed(size) = extent { Some(*size) } else { None });
+    sizes.collect::<Option<_>>().map(Item::Tensor)
 }

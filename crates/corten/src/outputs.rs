@@ -3,12 +3,33 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use corten_ir::Tensor;
+use corten_ir::{Item, Port, Tensor, Value};
+
+/// How a plan's results make up the model's outputs.
+#[derive(Debug)]
+pub(crate) struct Arrangement {
+    items: Vec<Item<Value>>,
+    names: Vec<String>,
+}
+
+impl Arrangement {
+    pub fn new(ports: &[Port], items: Vec<Item<Value>>) -> Self {
+        let names = ports.iter().zip(&items).flat_map(|(port, item)| {
+            (0..item.tensors().len()).map(move |position| match item {
+                Item::Sequence(_) => format!("{}[{position}]", port.name),
+                _ => port.name.clone(),
+            })
+        });
+        Self { names: names.collect(), items }
+    }
+}
 
 /// Named tensors in the model's output order. Index by position or by name.
+///
+/// The tensors of a sequence `y` are called `y[0]`, `y[1]` and so on, and an absent output has none.
 #[derive(Clone, Debug)]
 pub struct Outputs {
-    pub(crate) names: Arc<[String]>,
+    pub(crate) arrangement: Arc<Arrangement>,
     pub(crate) tensors: Vec<Tensor>,
 }
 
@@ -18,11 +39,17 @@ impl Outputs {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.names.iter().map(String::as_str).zip(&self.tensors)
+        self.arrangement.names.iter().map(String::as_str).zip(&self.tensors)
     }
 
     pub fn into_tensors(self) -> Vec<Tensor> {
         self.tensors
+    }
+
+    /// One item for each of the model's outputs.
+    pub fn into_items(self) -> Vec<Item<Tensor>> {
+        let mut tensors = self.tensors.into_iter();
+        self.arrangement.items.iter().map(|item| item.refill(&mut tensors)).collect()
     }
 }
 
@@ -39,6 +66,7 @@ impl Index<&str> for Outputs {
 
     /// Panics if the model has no such output; [`Outputs::get`] does not.
     fn index(&self, name: &str) -> &Tensor {
-        self.get(name).unwrap_or_else(|| panic!("the model has no output {name:?}; it has {:?}", self.names))
+        self.get(name)
+            .unwrap_or_else(|| panic!("the model has no output {name:?}; it has {:?}", self.arrangement.names))
     }
 }

@@ -5,30 +5,63 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use corten_compile::{Backend, Plan, Reference, optimize};
-use corten_ir::{Dim, Extent, Graph, Guards, Oracle, Port, Result, Source, Tensor, Type, Value};
+use corten_ir::{DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims};
 
-/// A call's first symbols: the rank of each input, then each size of each input.
-pub(crate) fn symbols_of<'a>(shapes: impl Iterator<Item = &'a [usize]> + Clone) -> Vec<i64> {
-    shapes.clone().map(<[usize]>::len).chain(shapes.flatten().copied()).map(|size| size as i64).collect()
+use crate::oracle::Oracle;
+use crate::outputs::Arrangement;
+
+/// A plan, with the form of the calls that it takes and of their results.
+pub(crate) struct Planned {
+    /// The leading symbols, which say how the others are laid out.
+    form: Vec<i64>,
+    pub plan: Plan,
+    pub outputs: Arc<Arrangement>,
 }
 
-/// Without `inputs`, a model in which a size depends on data fails with `NeedsData`.
+impl Planned {
+    pub fn accepts(&self, symbols: &[i64]) -> bool {
+        symbols.starts_with(&self.form) && self.plan.accepts(symbols)
+    }
+}
+
+/// A call's first symbols: how many tensors each input holds (-1 if it is absent), their ranks, then their sizes.
+pub(crate) fn symbols_of<T>(inputs: &[Item<T>], shape: impl Fn(&T) -> &[usize] + Copy) -> Vec<i64> {
+    let counts = inputs.iter().map(|item| if let Item::Absent = item { -1 } else { item.tensors().len() as i64 });
+    let shapes = inputs.iter().flat_map(Item::tensors).map(shape);
+    let sizes = shapes.clone().map(<[usize]>::len).chain(shapes.flatten().copied());
+    counts.chain(sizes.map(|size| size as i64)).collect()
+}
+
+/// `symbols` may go on with sizes that were read from `inputs`. Without those, a model in which a size depends on
+/// data fails with `NeedsData`.
 pub(crate) fn plan(
     source: &dyn Source,
     backends: &[Arc<dyn Backend>],
     symbols: &[i64],
     inputs: Option<&[Tensor]>,
-) -> Result<Plan> {
-    // The oracle's plans are kept until the real one is made, which then finds their weights already packed.
-    let trials = Rc::new(RefCell::new(Vec::new()));
-    let oracle = inputs.map(|inputs| oracle(inputs.to_vec(), backends.to_vec(), trials.clone()));
-    let mut graph = Graph::new(symbols.to_vec(), oracle);
-    let values = add_inputs(&mut graph, source.inputs(), symbols);
-    graph.outputs = source.lower(&mut graph, &values)?;
-    compile(&graph, values.len(), backends)
+) -> Result<Planned> {
+    let counts = &symbols[..source.inputs().len()];
+    let mut input_count = counts.iter().map(|&count| count.max(0) as usize).sum();
+    let form = &symbols[..counts.len() + input_count];
+    let given = form.len() + form[counts.len()..].iter().sum::<i64>() as usize;
+
+    let oracle = inputs.map(|inputs| {
+        let oracle = RefCell::new(Oracle::new(inputs, backends, symbols));
+        Rc::new(move |graph: &Graph, value: Value| oracle.borrow_mut().answer(graph, value)) as _
+    });
+    let mut graph = Graph::new(symbols[..given].to_vec(), oracle);
+    let mut items = add_inputs(&mut graph, source.inputs(), form);
+    if source.is_random() {
+        items.push(graph.input(input_count, Type::new(DType::U32, dims(&[2]))).into());
+        input_count += 1;
+    }
+    let results = source.lower_items(&mut graph, items)?;
+    graph.outputs = results.iter().flat_map(Item::tensors).copied().collect();
+    let outputs = Arc::new(Arrangement::new(source.outputs(), results));
+    Ok(Planned { form: form.to_vec(), plan: compile(&graph, input_count, backends)?, outputs })
 }
 
-fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Plan> {
+pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Plan> {
     // Asked for by name, the reference runs the graph as imported, so that it can judge the rewrites too.
     match backends[0].name() {
         Reference::NAME => Plan::compile(graph, input_count, backends),
@@ -37,37 +70,36 @@ fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> 
 }
 
 /// Open sizes become symbols, except that 0 and 1 get plans of their own: broadcasting treats them differently.
-fn add_inputs(graph: &mut Graph, ports: &[Port], symbols: &[i64]) -> Vec<Value> {
-    let mut sizes = (ports.len()..).map(|index| Dim::symbol(index, symbols[index]));
+fn add_inputs(graph: &mut Graph, ports: &[Port], form: &[i64]) -> Vec<Item<Value>> {
+    let (counts, ranks) = form.split_at(ports.len());
+    let symbols = graph.call_symbols().to_vec();
+    let mut sizes = (form.len()..).map(|index| Dim::symbol(index, symbols[index]));
+    let mut ranks = ranks.iter().map(|&rank| rank as usize).enumerate();
     let mut named: Vec<(&str, Dim)> = Vec::new();
-    let mut values = Vec::new();
-    for (number, port) in ports.iter().enumerate() {
-        let guards = &graph.guards;
-        let rank = guards.pin(&Dim::symbol(number, symbols[number])) as usize;
-        let dim = |(axis, size): (usize, Dim)| match port.shape.as_ref().map(|shape| &shape[axis]) {
-            Some(Extent::Fixed(fixed)) => Dim::from(*fixed),
-            _ if guards.less(&size, 2) => Dim::fixed(guards.pin(&size)),
-            Some(Extent::Named(name)) => {
-                named.push((name, size.clone()));
-                let namesake = named.iter().find(|(other, earlier)| other == name && guards.equal(earlier, &size));
-                namesake.map_or(size, |(_, earlier)| earlier.clone())
-            }
-            _ => size,
-        };
-        let shape = sizes.by_ref().take(rank).enumerate().map(dim).collect();
-        values.push(graph.input(number, Type::new(port.dtype, shape)));
+    let mut items = Vec::new();
+    for (port, &count) in ports.iter().zip(counts) {
+        let mut values = Vec::new();
+        for (number, rank) in ranks.by_ref().take(count.max(0) as usize) {
+            let guards = &graph.guards;
+            let declared = port.shape.as_ref().filter(|_| !port.is_sequence);
+            let dim = |(axis, size): (usize, Dim)| match declared.map(|shape| &shape[axis]) {
+                Some(Extent::Fixed(fixed)) => Dim::from(*fixed),
+                _ if guards.less(&size, 2) => Dim::fixed(guards.pin(&size)),
+                Some(Extent::Named(name)) => {
+                    named.push((name, size.clone()));
+                    let namesake = named.iter().find(|(other, earlier)| other == name && guards.equal(earlier, &size));
+                    namesake.map_or(size, |(_, earlier)| earlier.clone())
+                }
+                _ => size,
+            };
+            let shape = sizes.by_ref().take(rank).enumerate().map(dim).collect();
+            values.push(graph.input(number, Type::new(port.dtype, shape)));
+        }
+        items.push(match count {
+            -1 => Item::Absent,
+            _ if port.is_sequence => Item::Sequence(values),
+            _ => Item::Tensor(values[0]),
+        });
     }
-    values
-}
-
-/// Computes a value of a half-built graph by compiling and running what it needs.
-fn oracle(inputs: Vec<Tensor>, backends: Vec<Arc<dyn Backend>>, trials: Rc<RefCell<Vec<Plan>>>) -> Oracle {
-    Rc::new(move |graph: &Graph, value: Value| {
-        let mut trial = graph.clone();
-        (trial.outputs, trial.reads, trial.guards) = (vec![value], Vec::new(), Guards::default());
-        let plan = compile(&trial, inputs.len(), &backends)?;
-        let results = plan.run(graph.call_symbols(), &inputs)?;
-        trials.borrow_mut().push(plan);
-        Ok(results.and_then(|mut results| results.pop()).expect("a plan that reads nothing always finishes"))
-    })
+    items
 }

@@ -2,7 +2,7 @@
 
 use corten_ir::{Binary, DType, Dim, Graph, Result, Value, bail, ensure};
 
-use super::shapes::along_axis;
+use super::shapes::{along_axis, flat};
 
 /// `0, 1, ..` along `axis` of `shape`, ready to broadcast.
 pub fn coordinates(graph: &mut Graph, shape: &[Dim], axis: usize) -> Result<Value> {
@@ -66,10 +66,6 @@ fn rows(graph: &mut Graph, data: Value, indices: Value, batch: usize) -> Result<
     let (addressed, rest) = sizes.split_at(batch + depth);
     let table = graph.reshape(data, &[&[addressed.iter().product()], rest].concat())?;
     Ok((table, positions(graph, &all, addressed, shape)?))
-}
-
-fn flat(graph: &mut Graph, x: Value) -> Result<Value> {
-    graph.reshape(x, &[graph.count(x)])
 }
 
 /// NumPy's `take_along_axis`.

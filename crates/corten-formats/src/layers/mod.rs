@@ -1,6 +1,14 @@
 //! Operations that several formats have, built from the primitives. Images are channels last.
 
 pub mod activations;
+pub mod attention;
+pub mod einsum;
+pub mod fourier;
 pub mod indexing;
+pub mod random;
+pub mod recurrent;
+pub mod sampling;
+pub mod searching;
 pub mod shapes;
+pub mod transposed;
 pub mod windows;

@@ -1,6 +1,6 @@
 //! Axes, slices and products by NumPy's rules.
 
-use corten_ir::{Dim, Graph, Result, Value, bail, ensure};
+use corten_ir::{Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure, error};
 
 /// The axis that `index` names, counting from the end if it is negative.
 pub fn axis(index: i64, rank: usize) -> Result<usize> {
@@ -99,4 +99,82 @@ pub fn matmul(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
         return graph.squeeze(product, &[graph.rank(product) - 2]);
     }
     graph.matmul(a, b)
+}
+
+/// The sizes of a tensor that must have rank `N`.
+pub fn sizes<const N: usize>(graph: &Graph, x: Value) -> Result<[Dim; N]> {
+    let shape = graph.shape(x);
+    shape.to_vec().try_into().map_err(|_| error!(Model, "expected a tensor of rank {N}, got shape {shape:?}"))
+}
+
+/// All elements as a vector.
+pub fn flat(graph: &mut Graph, x: Value) -> Result<Value> {
+    graph.reshape(x, &[graph.count(x)])
+}
+
+/// Position `index` of `axis`, without that axis.
+pub fn pick(graph: &mut Graph, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
+    let picked = graph.slice(x, axis, index, 1, 1)?;
+    graph.squeeze(picked, &[axis])
+}
+
+/// Reverses `axis`.
+pub fn flip(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    let size = graph.shape(x)[axis].clone();
+    graph.slice(x, axis, &size - 1, size, -1)
+}
+
+/// Adds `fill` before and after one axis. A negative amount removes elements.
+pub fn pad_axis(graph: &mut Graph, x: Value, axis: usize, [before, after]: [Dim; 2], fill: f64) -> Result<Value> {
+    let only =
+        |amount: Dim| Vec::from_iter((0..graph.rank(x)).map(|at| if at == axis { amount.clone() } else { Dim::ZERO }));
+    graph.pad(x, &only(before), &only(after), PadMode::Constant(Scalar::from(fill).cast(graph.dtype(x))))
+}
+
+/// Cuts `axis` to `len`, or fills it up to that.
+pub fn fit(graph: &mut Graph, x: Value, axis: usize, len: impl Into<Dim>, fill: f64) -> Result<Value> {
+    pad_axis(graph, x, axis, [Dim::ZERO, len.into() - &graph.shape(x)[axis]], fill)
+}
+
+/// Divides `axis` into `outer` groups, making two axes of it.
+pub fn split_axis(graph: &mut Graph, x: Value, axis: usize, outer: impl Into<Dim>) -> Result<Value> {
+    let (mut shape, outer) = (graph.shape(x).to_vec(), outer.into());
+    ensure!(axis < shape.len(), Model, "shape {shape:?} has no axis {axis}");
+    shape[axis] = &shape[axis] / &outer;
+    shape.insert(axis, outer);
+    graph.reshape(x, &shape)
+}
+
+/// Joins `axis` with the next one.
+pub fn join_axes(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    let mut shape = graph.shape(x).to_vec();
+    ensure!(axis + 1 < shape.len(), Model, "shape {shape:?} has no axis {}", axis + 1);
+    shape[axis] = shape.remove(axis) * &shape[axis];
+    graph.reshape(x, &shape)
+}
+
+/// Repeats each position of `axis` `times` times in a row.
+pub fn repeat(graph: &mut Graph, x: Value, axis: usize, times: impl Into<Dim>) -> Result<Value> {
+    let spread = graph.unsqueeze(x, axis + 1)?;
+    let mut shape = graph.shape(spread).to_vec();
+    shape[axis + 1] = times.into();
+    let repeated = graph.broadcast(spread, &shape)?;
+    join_axes(graph, repeated, axis)
+}
+
+/// Repeats the whole of each axis.
+pub fn tile(graph: &mut Graph, x: Value, times: &[Dim]) -> Result<Value> {
+    let shape = graph.shape(x).to_vec();
+    ensure!(times.len() == shape.len(), Model, "repeats {times:?} do not fit shape {shape:?}");
+    let pairs = || times.iter().zip(&shape);
+    let spread = graph.reshape(x, &Vec::from_iter(pairs().flat_map(|(_, size)| [Dim::ONE, size.clone()])))?;
+    let repeated = graph.broadcast(spread, &Vec::from_iter(pairs().flat_map(|(a, b)| [a.clone(), b.clone()])))?;
+    graph.reshape(repeated, &Vec::from_iter(pairs().map(|(times, size)| times * size)))
+}
+
+/// Reshapes to `split`, orders those axes, and reshapes to `joined`.
+pub fn rearrange(graph: &mut Graph, x: Value, split: &[Dim], order: &[usize], joined: &[Dim]) -> Result<Value> {
+    let split = graph.reshape(x, split)?;
+    let ordered = graph.transpose(split, order)?;
+    graph.reshape(ordered, joined)
 }

@@ -1,6 +1,6 @@
 //! Padding rules, average pooling and the channels-first forms of images and weights.
 
-use corten_ir::{Dim, Graph, Math, Reduction, Result, Value, Window, ensure};
+use corten_ir::{Dim, Graph, Layout, Math, PadMode, Reduction, Result, Value, Window, ensure};
 
 /// `[batch, channels, space..]` as `[batch, space.., channels]`.
 pub fn channels_last(graph: &mut Graph, image: Value) -> Result<Value> {
@@ -75,4 +75,19 @@ pub fn average_pool(
     let ones = graph.full(graph.dtype(wide), &[&[Dim::ONE], &counted[..], &[Dim::ONE]].concat(), 1.0)?;
     let counts = graph.pool(Reduction::Sum, ones, sliding)?;
     graph.compute((sums / counts).to(dtype))
+}
+
+/// Every window of an image, as `[batch, positions.., kernel.., channels]`.
+pub fn patches(graph: &mut Graph, image: Value, window: &Window, padding: PadMode) -> Result<Value> {
+    space(graph, image, window)?;
+    let around = |amounts: &[Dim]| [&[Dim::ZERO], amounts, &[Dim::ZERO]].concat();
+    let padded = graph.pad(image, &around(&window.before), &around(&window.after), padding)?;
+    let Layout { mut shape, mut strides, offset } = Layout::dense(graph.shape(padded));
+    for (axis, &taps) in window.kernel.iter().enumerate() {
+        shape.insert(shape.len() - 1, taps.into());
+        strides.insert(strides.len() - 1, &strides[axis + 1] * window.dilations[axis]);
+        shape[axis + 1] = (&shape[axis + 1] - window.span(axis)) / window.strides[axis] + 1;
+        strides[axis + 1] = &strides[axis + 1] * window.strides[axis];
+    }
+    graph.view(padded, Layout::new(shape, strides, offset))
 }

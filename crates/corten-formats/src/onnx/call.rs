@@ -1,6 +1,6 @@
 //! What an operator's lowering is given and gives back.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use corten_ir::{DType, Dim, Formula, Graph, Result, Tensor, Value, bail, dims, ensure, error};
 
@@ -8,22 +8,8 @@ use super::model::{Attribute, Block, Node};
 use super::tensors;
 use crate::layers::shapes;
 
-/// What a name holds. An optional is its content, or absent.
-#[derive(Clone, Default)]
-pub enum Item {
-    #[default]
-    Absent,
-    Tensor(Value),
-}
-
-impl Item {
-    pub fn tensor(&self) -> Result<Value> {
-        match self {
-            Self::Tensor(value) => Ok(*value),
-            Self::Absent => bail!(Model, "expected a tensor, got nothing"),
-        }
-    }
-}
+/// What a name holds.
+pub type Item = corten_ir::Item<Value>;
 
 /// An operator's results. A lowering may return anything that converts to them.
 pub struct Results(Vec<Item>);
@@ -31,6 +17,12 @@ pub struct Results(Vec<Item>);
 impl From<Value> for Results {
     fn from(value: Value) -> Self {
         Self(vec![Item::Tensor(value)])
+    }
+}
+
+impl From<Item> for Results {
+    fn from(item: Item) -> Self {
+        Self(vec![item])
     }
 }
 
@@ -46,35 +38,50 @@ impl From<Vec<Item>> for Results {
     }
 }
 
-/// The item in each slot, during one lowering.
-pub struct Scope(RefCell<Vec<Item>>);
+/// Loops are unrolled, so one that never ends must be stopped.
+const MOST_LOWERED: usize = 1 << 20;
+
+/// The state of one lowering.
+pub struct Scope {
+    slots: RefCell<Vec<Item>>,
+    /// See [`Source::is_random`](corten_ir::Source::is_random).
+    seed: Option<Value>,
+    /// How many nodes and subgraphs have been lowered.
+    lowered: Cell<usize>,
+}
 
 impl Scope {
-    pub fn new(slots: usize) -> Self {
-        Self(RefCell::new(vec![Item::Absent; slots]))
+    pub fn new(slots: usize, seed: Option<Value>) -> Self {
+        Self { slots: RefCell::new(vec![Item::Absent; slots]), seed, lowered: Cell::new(0) }
     }
 
     /// Lowers a graph on `inputs`, and returns its outputs.
     pub fn run(&self, graph: &mut Graph, block: &Block, inputs: Vec<Item>) -> Result<Vec<Item>> {
         let (expected, given) = (block.inputs.len(), inputs.len());
         ensure!(expected == given, Model, "its subgraph takes {expected} inputs, but is given {given}");
+        self.lowered.update(|lowered| lowered + 1 + block.nodes.len());
+        ensure!(
+            self.lowered.get() <= MOST_LOWERED,
+            Unsupported,
+            "the model runs over {MOST_LOWERED} operators in one call"
+        );
         let constants =
             block.constants.iter().map(|(slot, tensor)| (slot, Item::Tensor(graph.constant(tensor.clone()))));
-        block.inputs.iter().zip(inputs).chain(constants).for_each(|(&slot, item)| self.0.borrow_mut()[slot] = item);
+        block.inputs.iter().zip(inputs).chain(constants).for_each(|(&slot, item)| self.slots.borrow_mut()[slot] = item);
         let outer = graph.origin.take();
         for node in &block.nodes {
             graph.origin = Some(node.origin.clone());
             self.lower(graph, node).map_err(|error| error.within(&node.origin))?;
         }
         graph.origin = outer;
-        Ok(block.outputs.iter().map(|&slot| self.0.borrow()[slot].clone()).collect())
+        Ok(block.outputs.iter().map(|&slot| self.slots.borrow()[slot].clone()).collect())
     }
 
     fn lower(&self, graph: &mut Graph, node: &Node) -> Result<()> {
         let mut results = (node.lowering)(graph, &Call { node, scope: self })?.0.into_iter();
         for (number, slot) in node.outputs.iter().enumerate() {
             match (slot, results.next()) {
-                (Some(slot), Some(result)) => self.0.borrow_mut()[*slot] = result,
+                (Some(slot), Some(result)) => self.slots.borrow_mut()[*slot] = result,
                 (Some(_), None) => bail!(Unsupported, "its output {number} is not supported"),
                 (None, _) => {}
             }
@@ -99,12 +106,33 @@ impl Call<'_> {
         self.node.outputs.len()
     }
 
+    /// Whether the model uses the output with this number.
+    pub fn wants(&self, number: usize) -> bool {
+        self.node.outputs.get(number).is_some_and(Option::is_some)
+    }
+
+    /// The call's seed, and a number that tells this use of it from the others.
+    pub fn seed(&self) -> Result<(Value, usize)> {
+        self.scope.lowered.update(|lowered| lowered + 1);
+        Ok((self.scope.seed.ok_or_else(|| error!(Model, "there is no seed"))?, self.scope.lowered.get()))
+    }
+
+    /// The inputs from `first` on, whatever they hold.
+    pub fn items(&self, first: usize) -> Vec<Item> {
+        (first..self.node.inputs.len()).map(|number| self.item(number)).collect()
+    }
+
     pub fn item(&self, number: usize) -> Item {
-        self.node.inputs.get(number).copied().flatten().map_or(Item::Absent, |slot| self.scope.0.borrow()[slot].clone())
+        self.node
+            .inputs
+            .get(number)
+            .copied()
+            .flatten()
+            .map_or(Item::Absent, |slot| self.scope.slots.borrow()[slot].clone())
     }
 
     pub fn input(&self, number: usize) -> Result<Value> {
-        self.item(number).tensor().map_err(|error| error.within(format_args!("input {number}")))
+        self.item(number).into_tensor().map_err(|error| error.within(format_args!("input {number}")))
     }
 
     /// The first `N` inputs.
@@ -200,11 +228,12 @@ impl Call<'_> {
         indices.map(|indices| indices.into_iter().map(|index| shapes::axis(index, rank)).collect()).transpose()
     }
 
+    pub fn block(&self, name: &str) -> Option<&Block> {
+        if let Attribute::Block(block) = self.attribute(name)? { Some(block) } else { None }
+    }
+
     /// Lowers the subgraph in the attribute `name`.
     pub fn run(&self, graph: &mut Graph, name: &str, inputs: Vec<Item>) -> Result<Vec<Item>> {
-        let Some(Attribute::Block(block)) = self.attribute(name) else {
-            bail!(Model, "the subgraph {name} is missing")
-        };
-        self.scope.run(graph, block, inputs)
+        self.scope.run(graph, self.required(name, Self::block)?, inputs)
     }
 }

@@ -24,6 +24,7 @@ pub use ops::operators;
 pub(crate) struct Onnx {
     main: Block,
     slots: usize,
+    is_random: bool,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     metadata: Vec<(String, String)>,
@@ -82,6 +83,15 @@ impl Source for Onnx {
 
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {
         let inputs = inputs.iter().copied().map(Item::Tensor).collect();
-        Scope::new(self.slots).run(graph, &self.main, inputs)?.iter().map(Item::tensor).collect()
+        self.lower_items(graph, inputs)?.into_iter().map(Item::into_tensor).collect()
+    }
+
+    fn lower_items(&self, graph: &mut Graph, mut inputs: Vec<Item>) -> Result<Vec<Item>> {
+        let seed = inputs.pop_if(|_| self.is_random).map(Item::into_tensor).transpose()?;
+        Scope::new(self.slots, seed).run(graph, &self.main, inputs)
+    }
+
+    fn is_random(&self) -> bool {
+        self.is_random
     }
 }

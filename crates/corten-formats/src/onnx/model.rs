@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corten_ir::Tensor;
+use corten_ir::{Port, Tensor};
 
 use super::ops::Lowering;
 
@@ -16,6 +16,8 @@ pub struct Block {
     pub constants: Vec<(Slot, Tensor)>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Slot>,
+    /// What the file says of each output.
+    pub declared: Vec<Option<Port>>,
 }
 
 pub struct Node {

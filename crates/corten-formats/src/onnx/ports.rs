@@ -1,15 +1,41 @@
 //! What a graph declares about its inputs and outputs.
 
-use corten_ir::{Extent, Port, Result, bail};
+use corten_ir::{DType, Extent, Port, Result, bail};
+use prost::Message;
 
 use super::{proto, tensors};
 
-pub fn port(info: &proto::ValueInfo) -> Result<Port> {
-    let Some(tensor) = info.ty.as_ref().and_then(|ty| ty.tensor.as_ref()) else {
-        bail!(Unsupported, "inputs and outputs that are not tensors")
+pub fn input(info: &proto::ValueInfo) -> Result<Port> {
+    let Some(ty) = &info.ty else { bail!(Model, "the input {:?} has no type", info.name) };
+    port(&info.name, ty)
+}
+
+/// People add inner values to the outputs by name alone. A type that is stated nowhere is reported as `float32`.
+pub fn output(info: &proto::ValueInfo, graph: &proto::Graph) -> Result<Port> {
+    let stated = |info: &proto::ValueInfo| {
+        info.ty.as_ref().is_some_and(|ty| ty.tensor.as_ref().is_none_or(|tensor| tensor.elem_type != 0))
     };
-    let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(extent).collect());
-    Ok(Port { name: info.name.clone(), dtype: tensors::dtype(tensor.elem_type.into())?, shape })
+    if stated(info) {
+        return input(info);
+    }
+    let mut inner = graph.value_info.iter().filter_map(|bytes| proto::ValueInfo::decode(bytes.clone()).ok());
+    match inner.find(|inner| inner.name == info.name && stated(inner)) {
+        Some(inner) => input(&inner),
+        None => Ok(Port::new(&info.name, DType::F32, None)),
+    }
+}
+
+fn port(name: &str, ty: &proto::Type) -> Result<Port> {
+    if let Some(tensor) = &ty.tensor {
+        let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(extent).collect());
+        return Ok(Port::new(name, tensors::dtype(tensor.elem_type.into())?, shape));
+    }
+    let content = ty.sequence.as_ref().or(ty.optional.as_ref()).and_then(|container| container.element.as_ref());
+    match content.map(|content| port(name, content)).transpose()? {
+        Some(content) if ty.optional.is_some() => Ok(Port { is_optional: true, ..content }),
+        Some(content) if !content.is_sequence => Ok(Port { is_sequence: true, ..content }),
+        _ => bail!(Unsupported, "inputs or outputs that are maps, sparse tensors or nested sequences"),
+    }
 }
 
 fn extent(dimension: &proto::Dimension) -> Extent {

@@ -29,12 +29,21 @@ pub fn resolve(model: &proto::Model, graph: &proto::Graph, weights: Weights) -> 
     };
     let context = Context { opsets: &model.opset_import, arguments: &[], depth: 0 };
     let main = resolver.block(graph, None, context)?;
-    let inputs = resolver.ports(fed_inputs(graph))?;
-    let outputs = resolver.ports(graph.output.iter())?;
+    let inputs = resolver.ports(fed_inputs(graph).map(ports::input))?;
+    let outputs = resolver.ports(graph.output.iter().map(|info| ports::output(info, graph)))?;
     let lacking = Vec::from_iter(resolver.lacking);
     ensure!(lacking.is_empty(), Unsupported, "the model uses what Corten lacks:\n  {}", lacking.join("\n  "));
+    let is_random = resolver.operators.keys().any(|&(_, name)| ops::is_random(name));
     let operators = resolver.operators.into_iter().map(|((domain, name), count)| (full_name(domain, name), count));
-    Ok(Onnx { main, slots: resolver.slots, inputs, outputs, metadata: metadata(model), operators: operators.collect() })
+    Ok(Onnx {
+        main,
+        slots: resolver.slots,
+        is_random,
+        inputs,
+        outputs,
+        metadata: metadata(model),
+        operators: operators.collect(),
+    })
 }
 
 fn metadata(model: &proto::Model) -> Vec<(String, String)> {
@@ -111,8 +120,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn ports(&mut self, infos: impl Iterator<Item = &'a proto::ValueInfo>) -> Result<Vec<Port>> {
-        infos.filter_map(|info| self.tolerate(ports::port(info)).transpose()).collect()
+    fn ports(&mut self, ports: impl Iterator<Item = Result<Port>>) -> Result<Vec<Port>> {
+        ports.filter_map(|port| self.tolerate(port).transpose()).collect()
     }
 
     fn define(&mut self, names: &mut Names<'a, '_>, name: &'a str) -> Slot {
@@ -136,6 +145,7 @@ impl<'a> Resolver<'a> {
         }
         self.nodes(&graph.node, &mut names, context, &mut block.nodes)?;
         for output in &graph.output {
+            block.declared.push(ports::input(output).ok());
             let slot = names.find(&output.name).ok().flatten();
             block.outputs.push(slot.ok_or_else(|| error!(Model, "nothing computes the output {:?}", output.name))?);
         }
@@ -190,6 +200,7 @@ impl<'a> Resolver<'a> {
         let outputs = outputs.collect();
         let mut opsets = context.opsets.iter().chain(self.model_opsets);
         let opset = opsets.find(|opset| self::domain(&opset.domain) == domain).map_or(1, |opset| opset.version);
+        self.lacking.extend(ops::lacking_attributes(domain, name, &attributes));
         match ops::find(domain, name) {
             Some(lowering) => nodes.push(Node { lowering, origin, opset, inputs, outputs, attributes }),
             None => drop(self.lacking.insert(format!("operator {}", full_name(domain, name)))),

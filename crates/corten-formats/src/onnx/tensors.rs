@@ -28,6 +28,18 @@ pub fn dtype(code: i64) -> Result<DType> {
         13 => DType::U64,
         14 | 15 => bail!(Unsupported, "tensors of complex numbers"),
         16 => DType::BF16,
+        17 => DType::F8E4M3,
+        18 => DType::F8E4M3Uz,
+        19 => DType::F8E5M2,
+        20 => DType::F8E5M2Uz,
+        21 => DType::U4,
+        22 => DType::I4,
+        23 => DType::F4E2M1,
+        24 => DType::F8E8M0,
+        25 => DType::U2,
+        26 => DType::I2,
+        27 => DType::F6E2M3,
+        28 => DType::F6E3M2,
         _ => bail!(Unsupported, "element type {code}"),
     })
 }
@@ -46,7 +58,10 @@ impl<'a> Weights<'a> {
 
     pub fn dense(&mut self, message: &proto::Tensor) -> Result<Tensor> {
         let (dtype, shape) = (dtype(message.data_type.into())?, shape(&message.dims)?);
-        let needed = Tensor::byte_len(dtype, &shape)?;
+        let unpacked = Tensor::byte_len(dtype, &shape)?;
+        // Types narrower than a byte are packed, except that six bits get a list entry each.
+        let is_packed = dtype.bits() < 8 && (dtype.bits() != 6 || message.int32_data.is_empty());
+        let needed = if is_packed { unpacked.saturating_mul(dtype.bits()).div_ceil(8) } else { unpacked };
         let (memory, offset, held) = match &message.raw_data {
             _ if message.data_location == 1 => self.external(&message.external_data, needed)?,
             Some(raw) if !raw.is_empty() => {
@@ -60,6 +75,9 @@ impl<'a> Weights<'a> {
             }
         };
         ensure!(held == needed, Model, "{dtype} {shape:?} takes {needed} bytes, but the file gives {held}");
+        if is_packed {
+            return unpack(&memory.bytes()[offset..][..needed], dtype, &shape);
+        }
         let tensor = Tensor::from_memory(dtype, &shape, memory, offset)?;
         if tensor.is_small() { tensor.duplicate() } else { Ok(tensor) }
     }
@@ -128,6 +146,18 @@ impl proto::Entry {
 
 fn shape(dims: &[i64]) -> Result<Vec<usize>> {
     dims.iter().map(|&size| usize::try_from(size).map_err(|_| error!(Model, "{dims:?} is not a shape"))).collect()
+}
+
+/// Gives each element, lowest bits first, a byte of its own.
+fn unpack(packed: &[u8], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let bits = dtype.bits();
+    Tensor::filled(dtype, shape, |bytes| {
+        for (start, byte) in (0..).step_by(bits).zip(bytes) {
+            let pair = u16::from_le_bytes([packed[start / 8], packed[(start + bits - 1) / 8]]);
+            *byte = (pair >> (start % 8)) as u8 & ((1 << bits) - 1);
+        }
+        Ok(())
+    })
 }
 
 /// The bytes of a tensor that is written as a list of numbers. Narrow types are listed by their bits.

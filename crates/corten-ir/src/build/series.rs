@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::{Binary, CellStep, DType, Dim, Graph, Op, Result, Sampling, Term, Type, Value, bail, ensure};
+use crate::{Alignment, Binary, CellStep, DType, Dim, Graph, Op, Result, Sampling, Term, Type, Value, bail, ensure};
 
 impl Graph {
     /// Gives each of the `(axis, size, sampling)` its new size.
@@ -10,7 +10,7 @@ impl Graph {
         let (mut shape, mut axes) = (self.shape(x).to_vec(), alloc::vec![None; self.rank(x)]);
         for (axis, size, sampling) in changes {
             self.check_axis(x, *axis)?;
-            let moves = matches!(sampling.alignment, crate::Alignment::Crop(..) | crate::Alignment::Middles);
+            let moves = matches!(sampling.alignment, Alignment::Crop(..));
             if moves || sampling.scale.is_some_and(|scale| scale.0 != 1.0) || *size != shape[*axis] {
                 (shape[*axis], axes[*axis]) = (size.clone(), Some(*sampling));
             }

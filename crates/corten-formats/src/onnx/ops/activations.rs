@@ -3,26 +3,33 @@
 use corten_ir::{Formula, Graph, Math, Result, Unary, Value};
 
 use super::Call;
-use super::arithmetic::unary;
+use super::arithmetic::{aligned, unary};
 use crate::layers::activations::{elu, hard_sigmoid, hard_swish, leaky_relu, mish, softplus, softsign};
 
 operators! {
     "Celu" => of(celu),
     "Elu" => of(|x, op| elu(x, alpha(op, 1.0))),
-    "Gelu" => of(|x, op| x.apply(if op.text("approximate") == Some("tanh") { Unary::GeluTanh } else { Unary::Gelu })),
+    "GeGLU" => |graph, op| graph.compute(op.input(0)?.apply(gelu(op)) * op.input(1)?),
+    "Gelu" => of(|x, op| x.apply(gelu(op))),
     "HardSigmoid" => of(|x, op| hard_sigmoid(x, alpha(op, 0.2), op.float("beta").unwrap_or(0.5))),
     "HardSwish" => of(|x, _| hard_swish(x)),
     "LeakyRelu" => of(|x, op| leaky_relu(x, alpha(op, 0.01))),
     "Mish" => of(|x, _| mish(x)),
-    "PRelu" => |graph, op| graph.compute(leaky_relu(op.input(0)?, op.input(1)?)),
+    "PRelu" => prelu,
     "Relu" => of(|x, _| x.at_least(0.0)),
     "Selu" => of(|x, op| elu(x, alpha(op, 1.6732632423543772)) * op.float("gamma").unwrap_or(1.0507009873554805)),
+    "Shrink" => of(shrink),
     "Sigmoid" => unary(Unary::Sigmoid),
     "Softplus" => of(|x, _| softplus(x)),
     "Softsign" => of(|x, _| softsign(x)),
-    "Swish" => of(|x, op| x * (x * alpha(op, 1.0)).apply(Unary::Sigmoid)),
+    "SwiGLU" => |graph, op| graph.compute(swish(op.input(0)?, alpha(op, 1.0)) * op.input(1)?),
+    "Swish" => of(|x, op| swish(x, alpha(op, 1.0))),
     "Tanh" => unary(Unary::Tanh),
     "ThresholdedRelu" => of(|x, op| x.above(alpha(op, 1.0)).pick(x, 0.0)),
+    "com.microsoft.BiasGelu" => of(|x, op| (x + op.input_or(1, 0.0)).apply(Unary::Gelu)),
+    "com.microsoft.FastGelu" => of(|x, op| (x + op.input_or(1, 0.0)).apply(Unary::GeluTanh)),
+    "com.microsoft.Gelu" => unary(Unary::Gelu),
+    "com.microsoft.QuickGelu" => of(|x, op| swish(x, alpha(op, 1.702))),
 }
 
 /// The operator that computes a formula of its first input.
@@ -37,4 +44,23 @@ fn alpha(op: &Call, default: f64) -> f64 {
 fn celu(x: Value, op: &Call) -> Formula {
     let alpha = alpha(op, 1.0);
     x.at_least(0.0) + (((x / alpha).apply(Unary::Exp) - 1.0) * alpha).at_most(0.0)
+}
+
+fn gelu(op: &Call) -> Unary {
+    if op.text("approximate") == Some("tanh") { Unary::GeluTanh } else { Unary::Gelu }
+}
+
+fn swish(x: Value, alpha: f64) -> Formula {
+    x * (x * alpha).apply(Unary::Sigmoid)
+}
+
+fn shrink(x: Value, op: &Call) -> Formula {
+    let (bias, bound) = (op.float("bias").unwrap_or(0.0), op.float("lambd").unwrap_or(0.5));
+    x.below(-bound).pick(x + bias, x.above(bound).pick(x - bias, 0.0))
+}
+
+fn prelu(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let [x, slope] = op.inputs()?;
+    let per_channel = op.opset() < 7 && graph.rank(slope) == 1 && graph.rank(x) > 1;
+    aligned(graph, x, slope, per_channel.then_some(1)).and_then(|slope| graph.compute(leaky_relu(x, slope)))
 }

@@ -1,21 +1,26 @@
 //! Operators that read or rearrange a shape.
 
-use corten_ir::{DType, Dim, Graph, Result, Value, bail, ensure};
+use corten_ir::{DType, Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure};
 
 use super::Call;
-use crate::layers::shapes;
+use crate::layers::shapes::{self, pad_axis, rearrange, sizes};
 
 operators! {
+    "CenterCropPad" => center_crop_pad,
     "Concat" => concat,
+    "DepthToSpace" => depth_to_space,
     "Expand" => expand,
     "Flatten" => flatten,
-    "Identity" => |_, op| Ok(vec![op.item(0)]),
+    "Identity" => |_, op| Ok(op.item(0)),
+    "Pad" => pad,
     "Reshape" => reshape,
     "Shape" => shape,
     "Size" => |graph, op| graph.size(DType::I64, graph.count(op.input(0)?)),
     "Slice" => slice,
+    "SpaceToDepth" => space_to_depth,
     "Split" => split,
     "Squeeze" => squeeze,
+    "Tile" => tile,
     "Transpose" => transpose,
     "Unsqueeze" => unsqueeze,
 }
@@ -115,4 +120,63 @@ fn unsqueeze(graph: &mut Graph, op: &Call) -> Result<Value> {
     let mut shape = graph.shape(x).to_vec();
     axes.into_iter().for_each(|axis| shape.insert(axis, Dim::ONE));
     graph.reshape(x, &shape)
+}
+
+fn tile(graph: &mut Graph, op: &Call) -> Result<Value> {
+    graph.read_sizes(op.input(1)?).and_then(|times| shapes::tile(graph, op.input(0)?, &times))
+}
+
+fn pad(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let x = op.input(0)?;
+    let (pads, rank) = (op.sizes(graph, "pads", 1)?.unwrap_or_default(), graph.rank(x));
+    let axes = op.axes(graph, 3, rank)?.unwrap_or_else(|| (0..rank).collect());
+    ensure!(pads.len() == 2 * axes.len(), Model, "pads {pads:?} do not fit shape {:?}", graph.shape(x));
+    let mut amounts = [vec![Dim::ZERO; rank], vec![Dim::ZERO; rank]];
+    for (at, amount) in pads.into_iter().enumerate() {
+        amounts[at / axes.len()][axes[at % axes.len()]] = amount;
+    }
+    let mode = match op.text("mode").unwrap_or("constant") {
+        "constant" => {
+            let given = op.optional(2).map(|fill| graph.read_pinned(fill)).transpose()?;
+            let fill = given.and_then(|fill| fill.scalars().next()).or(op.float("value").map(Scalar::from));
+            PadMode::Constant(fill.unwrap_or(Scalar::Int(0)).cast(graph.dtype(x)))
+        }
+        "edge" => PadMode::Edge,
+        "reflect" => PadMode::Reflect,
+        "wrap" => PadMode::Wrap,
+        other => bail!(Model, "there is no mode {other:?}"),
+    };
+    graph.pad(x, &amounts[0], &amounts[1], mode)
+}
+
+fn center_crop_pad(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (mut x, wanted) = (op.input(0)?, graph.read_sizes(op.input(1)?)?);
+    let axes = op.axes(graph, 2, graph.rank(x))?.unwrap_or_else(|| (0..graph.rank(x)).collect());
+    ensure!(axes.len() == wanted.len(), Model, "the shape {wanted:?} does not fit axes {axes:?}");
+    for (axis, size) in axes.into_iter().zip(wanted) {
+        let growth = size - &graph.shape(x)[axis];
+        let before = if graph.guards.less(&growth, 0) { growth.ceil_div(2) } else { &growth / 2 };
+        x = pad_axis(graph, x, axis, [before.clone(), growth - before], 0.0)?;
+    }
+    Ok(x)
+}
+
+fn depth_to_space(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, block) = (op.input(0)?, &Dim::from(op.required("blocksize", Call::int)?));
+    let [batch, channels, height, width] = &sizes(graph, x)?;
+    let depth = &(channels / (block * block));
+    let (split, order) = match op.text("mode") {
+        Some("CRD") => ([batch, depth, block, block, height, width], [0, 1, 4, 2, 5, 3]),
+        _ => ([batch, block, block, depth, height, width], [0, 3, 4, 1, 5, 2]),
+    };
+    rearrange(graph, x, &split.map(Dim::clone), &order, &[batch.clone(), depth.clone(), height * block, width * block])
+}
+
+fn space_to_depth(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, block) = (op.input(0)?, &Dim::from(op.required("blocksize", Call::int)?));
+    let [batch, channels, height, width] = &sizes(graph, x)?;
+    let (rows, columns) = (&(height / block), &(width / block));
+    let order = if op.text("mode") == Some("CRD") { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    let joined = [batch, &(channels * block * block), rows, columns].map(Dim::clone);
+    rearrange(graph, x, &[batch, channels, rows, block, columns, block].map(Dim::clone), &order, &joined)
 }
