@@ -9,6 +9,7 @@ mod partition;
 mod plan;
 mod reference;
 mod rewrite;
+mod spares;
 mod uses;
 
 pub use backend::{Backend, Precision, Program};
@@ -18,4 +19,5 @@ pub use partition::extract;
 pub use plan::{Diverged, Plan, PlannedStep};
 pub use reference::Reference;
 pub use rewrite::{optimize, rewrite};
+pub use spares::Spares;
 pub use uses::Uses;

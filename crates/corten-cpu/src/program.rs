@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use corten_compile::{Arena, Block, Program, Recent};
+use corten_compile::{Arena, Block, Program, Recent, Spares};
 use corten_ir::{Buffer, DType, Dim, Layout, Result, Strided, Tensor, Type, ensure, evaluate_shape};
 
 use crate::Shared;
@@ -54,6 +54,7 @@ pub(crate) struct CpuProgram {
     lifetimes: Vec<(usize, usize, usize)>,
     outputs: Vec<Type>,
     bindings: Recent<Binding>,
+    spares: Arc<Spares>,
     shared: Arc<Shared>,
 }
 
@@ -77,7 +78,7 @@ impl CpuProgram {
         let mut lifetimes: Vec<_> =
             in_arena.filter_map(|(store, span)| span.map(|(first, last)| (store, first, last))).collect();
         lifetimes.sort_by_key(|&(_, first, _)| first);
-        Self { stores, steps, lifetimes, outputs, bindings: Recent::new(BINDINGS_KEPT), shared }
+        Self { stores, steps, lifetimes, outputs, bindings: Recent::new(BINDINGS_KEPT), spares: Arc::default(), shared }
     }
 
     /// Evaluates the sizes, and checks what the kernels' `unsafe` rests on: that every operand lies inside its store,
@@ -127,10 +128,7 @@ impl Program for CpuProgram {
         let team = Team::gather(self.shared.threads);
         let arena = self.arena_of(binding.scratch_offset + binding.scratch_each * team.size())?;
         let shapes = self.outputs.iter().zip(&binding.output_shapes);
-        let mut results: Vec<Buffer> = shapes
-            .clone()
-            .map(|(ty, shape)| Buffer::zeroed(Tensor::byte_len(ty.dtype, shape)?))
-            .collect::<Result<_>>()?;
+        let mut results = self.spares.results(shapes.clone().map(|(ty, shape)| Tensor::byte_len(ty.dtype, shape)))?;
 
         let mut starts: Vec<Ptr<u8>> = Vec::with_capacity(self.stores.len());
         for (store, &(offset, len)) in self.stores.iter().zip(&binding.extents) {

@@ -1,6 +1,7 @@
 //! Owned bytes aligned for any vector load.
 
 use alloc::alloc::{Layout, alloc_zeroed, dealloc};
+use alloc::sync::Weak;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
@@ -11,6 +12,12 @@ pub struct Buffer {
     allocation: NonNull<u8>,
     layout: Layout,
     len: usize,
+    home: Option<Weak<dyn Home>>,
+}
+
+/// Somewhere that a dropped buffer goes, to be used again.
+pub trait Home: Send + Sync {
+    fn take_back(&self, buffer: Buffer);
 }
 
 // SAFETY: a buffer owns its bytes outright, as a `Box<[u8]>` does.
@@ -28,13 +35,29 @@ impl Buffer {
         let layout = Layout::array::<u8>(len.saturating_add(Self::ALIGNMENT)).map_err(|_| refused())?;
         // SAFETY: the layout's size is at least `ALIGNMENT`, so it is not zero.
         let allocation = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or_else(refused)?;
-        Ok(Self { allocation, layout, len })
+        Ok(Self { allocation, layout, len, home: None })
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
         let mut buffer = Self::zeroed(bytes.len())?;
         buffer.copy_from_slice(bytes);
         Ok(buffer)
+    }
+
+    /// The length that the buffer was made with.
+    pub fn capacity(&self) -> usize {
+        self.layout.size() - Self::ALIGNMENT
+    }
+
+    /// Panics if `len` is past the capacity.
+    pub fn set_len(&mut self, len: usize) {
+        assert!(len <= self.capacity());
+        self.len = len;
+    }
+
+    /// When it is dropped, the buffer goes to `home`, if that still exists.
+    pub fn set_home(&mut self, home: Weak<dyn Home>) {
+        self.home = Some(home);
     }
 
     fn start(&self) -> *mut u8 {
@@ -60,6 +83,9 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if let Some(home) = self.home.as_ref().and_then(Weak::upgrade) {
+            return home.take_back(Self { home: None, ..*self });
+        }
         // SAFETY: `zeroed` made this allocation with this layout.
         unsafe { dealloc(self.allocation.as_ptr(), self.layout) }
     }

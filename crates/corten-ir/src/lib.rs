@@ -30,7 +30,7 @@ mod scalar;
 mod source;
 mod tensor;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Home};
 pub use dim::{Dim, dims, evaluate_shape};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
