@@ -49,26 +49,40 @@ struct Spread {
     mean: f64,
 }
 
+impl Spread {
+    /// Also counts the finite values.
+    fn of<T: Copy + PartialOrd>(
+        values: impl Iterator<Item = T>,
+        number: impl Fn(T) -> Number,
+    ) -> (usize, Option<Self>) {
+        let float = |value| number(value).0.float();
+        let mut finite = values.filter(|&value| float(value).is_finite());
+        let Some(first) = finite.next() else { return (0, None) };
+        let (count, min, max, sum) = finite.fold((1, first, first, float(first)), |(count, min, max, sum), value| {
+            (
+                count + 1,
+                if value < min { value } else { min },
+                if value > max { value } else { max },
+                sum + float(value),
+            )
+        });
+        (count, Some(Self { min: number(min), max: number(max), mean: sum / count as f64 }))
+    }
+}
+
 impl Summary {
     const SHOWN: usize = 10;
 
     pub fn of(tensor: &Tensor) -> Self {
-        let number = |value| Number(value, tensor.dtype());
-        let below = |a: Scalar, b: Scalar| {
-            if let (Scalar::Int(a), Scalar::Int(b)) = (a, b) { a < b } else { a.float() < b.float() }
+        let dtype = tensor.dtype();
+        let float = |value: f64| Number(value.into(), dtype);
+        let (count, spread) = match tensor.values::<f32>() {
+            // Large results are nearly always of this type, and a typed loop is several times faster.
+            Ok(values) => Spread::of(values.iter().map(|&value| f64::from(value)), float),
+            _ if dtype.is_float() => Spread::of(tensor.scalars().map(Scalar::float), float),
+            _ => Spread::of(tensor.scalars().map(Scalar::int), |value| Number(Scalar::Int(value), dtype)),
         };
-        let finite = tensor.scalars().filter(|value| value.float().is_finite());
-        let (mut count, mut spread) = (0, None);
-        if let Some(first) = finite.clone().next() {
-            let (mut min, mut max, mut sum) = (first, first, 0.0);
-            for value in finite {
-                min = if below(value, min) { value } else { min };
-                max = if below(max, value) { value } else { max };
-                (count, sum) = (count + 1, sum + value.float());
-            }
-            spread = Some(Spread { min: number(min), max: number(max), mean: sum / count as f64 });
-        }
-        let first = tensor.scalars().take(Self::SHOWN).map(number).collect();
+        let first = tensor.scalars().take(Self::SHOWN).map(|value| Number(value, dtype)).collect();
         Self { spread, non_finite: tensor.len() - count, first, len: tensor.len() }
     }
 }

@@ -4,6 +4,8 @@ use clap::ValueEnum;
 use corten::{Extent, Port, Result};
 use corten_ir::{bail, ensure};
 
+use super::pixels::Size;
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Layout {
     Nchw,
@@ -35,6 +37,18 @@ impl Layout {
 
     pub fn has_rank_of(self, port: &Port) -> bool {
         port.shape.as_ref().is_none_or(|shape| shape.len() == self.axes().len())
+    }
+
+    /// The shape of a batch of pictures, and the strides of its channels, rows and columns.
+    pub fn arrange(self, batch: usize, channels: usize, [width, height]: Size) -> (Vec<usize>, [usize; 3]) {
+        let size = |axis| match axis {
+            'n' => batch,
+            'c' => channels,
+            'h' => height as usize,
+            _ => width as usize,
+        };
+        let stride = |axis| self.axes().chars().rev().take_while(|&other| other != axis).map(size).product();
+        (self.axes().chars().map(size).collect(), ['c', 'h', 'w'].map(stride))
     }
 
     /// The one layout whose channel axis looks like one.

@@ -6,6 +6,7 @@ mod layout;
 mod normalize;
 mod picture;
 mod pixels;
+mod resample;
 
 use corten::Tensor;
 use serde::Serialize;

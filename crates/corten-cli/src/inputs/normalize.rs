@@ -38,7 +38,11 @@ impl NormalizeArgs {
     /// The factor and offset that take each channel from 0..1 to the model's values, and those in words.
     pub fn scales(&self, dtype: DType, order: &[usize]) -> Result<(Vec<(f64, f64)>, String)> {
         let plain = self.normalize.is_none() && self.mean.is_empty() && self.std.is_empty();
-        ensure!(dtype != DType::Bool, Input, "a picture cannot be made of booleans");
+        ensure!(
+            dtype.is_float() || dtype.bits() >= 8 && dtype != DType::Bool,
+            Input,
+            "{dtype} cannot hold a picture's levels"
+        );
         ensure!(dtype.is_float() || plain, Input, "--normalize, --mean and --std are for float inputs");
         let all = |factor: f64, offset: f64| vec![(factor, offset); order.len()];
         let (mut scales, words) = match self.normalize.unwrap_or(Normalize::Unit) {

@@ -79,22 +79,27 @@ impl PictureArgs {
             Fit::Crop => (largest_within(own, size), size, "cropped"),
             Fit::Pad => (own, largest_within(size, own), "padded"),
         };
-        let pixels = picture.resample(middle, inner);
+        let pixels = picture.resample(middle, inner)?;
         let (scales, values) = self.values.scales(port.dtype, order)?;
 
-        let [width, height] = size.map(|side| side as usize);
-        let sizes = [('n', layout.fixed(port, 'n').unwrap_or(1)), ('c', channels), ('h', height), ('w', width)];
-        let shape: Vec<usize> =
-            axes.chars().flat_map(|axis| sizes.iter().find(|(own, _)| *own == axis)).map(|&(_, size)| size).collect();
-        let [c, h, w] = ['c', 'h', 'w'].map(|axis| axes.find(axis).map_or(1, |at| shape[at + 1..].iter().product()));
+        let [width, height] = size;
+        let (shape, [c, h, w]) = layout.arrange(layout.fixed(port, 'n').unwrap_or(1), channels, size);
         let [left, top] = [0, 1].map(|side| (size[side] - inner[side]) / 2);
-        let tensor = Tensor::from_fn(port.dtype, &shape, |position| {
-            let (channel, y, x) =
-                (position / c % channels, (position / h % height) as u32, (position / w % width) as u32);
-            let pixel = pixels.get_pixel_checked(x.wrapping_sub(left), y.wrapping_sub(top));
-            let levels = self.levels(pixel.map_or([0.0; 4], |pixel| pixel.0), channels == 4);
-            let value = levels[order[channel]] * scales[channel].0 + scales[channel].1;
-            Scalar::from(if port.dtype.is_float() { value } else { value.round() })
+        let (dtype, is_float) = (port.dtype, port.dtype.is_float());
+        let paint = |bytes: &mut [u8]| {
+            for (y, x) in (0..height).flat_map(|y| (0..width).map(move |x| (y, x))) {
+                let pixel = pixels.get_pixel_checked(x.wrapping_sub(left), y.wrapping_sub(top));
+                let levels = self.levels(pixel.map_or([0.0; 4], |pixel| pixel.0), channels == 4);
+                for (channel, (&colour, (factor, offset))) in order.iter().zip(&scales).enumerate() {
+                    let value = levels[colour] * factor + offset;
+                    let position = channel * c + y as usize * h + x as usize * w;
+                    Scalar::from(if is_float { value } else { value.round() }).store(dtype, bytes, position);
+                }
+            }
+        };
+        let tensor = Tensor::filled(dtype, &shape, |batch| {
+            batch.chunks_exact_mut(channels * width as usize * height as usize * dtype.size()).for_each(paint);
+            Ok(())
         })?;
         let resized = if own == size { String::new() } else { format!(" {verb} to {width}x{height}") };
         Ok((tensor, format!("{}x{} picture{resized}, {colours}, {values}", own[0], own[1])))

@@ -1,4 +1,4 @@
-//! Decodes and resamples a picture.
+//! Decodes a picture, and turns it upright.
 
 use std::fmt::Display;
 use std::io::{BufRead, Seek};
@@ -6,11 +6,12 @@ use std::io::{BufRead, Seek};
 use corten::{Error, Result};
 use corten_ir::{bail, ensure, error};
 use image::codecs::png::PngDecoder;
-use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, Limits, RgbImage, Rgba32FImage};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::options::DecoderOptions;
+
+use super::resample::resample;
 
 /// A width and a height.
 pub(super) type Size = [u32; 2];
@@ -87,18 +88,10 @@ impl Picture {
         }
     }
 
-    /// The `middle` of the upright picture, resized to `size`. Colours are multiplied by alpha, so that what hides
-    /// behind a transparent pixel does not bleed into its neighbours.
-    pub fn resample(&self, middle: Size, size: Size) -> Rgba32FImage {
-        let ([width, height], [new_width, new_height]) = (self.turned(middle), self.turned(size));
-        let (left, top) = ((self.stored.width() - width) / 2, (self.stored.height() - height) / 2);
-        let mut pixels = self.stored.crop_imm(left, top, width, height).into_rgba32f();
-        for pixel in pixels.pixels_mut() {
-            let [red, green, blue, alpha] = pixel.0;
-            pixel.0 = [red * alpha, green * alpha, blue * alpha, alpha];
-        }
-        let mut resized = DynamicImage::from(imageops::resize(&pixels, new_width, new_height, FilterType::Triangle));
+    /// The `middle` of the upright picture, [resampled](resample) to `size`.
+    pub fn resample(&self, middle: Size, size: Size) -> Result<Rgba32FImage> {
+        let mut resized = DynamicImage::from(resample(&self.stored, self.turned(middle), self.turned(size))?);
         resized.apply_orientation(self.orientation);
-        resized.into_rgba32f()
+        Ok(resized.into_rgba32f())
     }
 }
