@@ -18,7 +18,7 @@ use crate::Uses;
 /// convolutions next to their biases and activations, so that those can fold and fuse.
 pub fn optimize(graph: &Graph) -> Result<Graph> {
     let graph = rewrite(graph, |new, _, value| {
-        for find in [norms::find_norm, norms::find_softmax, attention::find] {
+        for find in [norms::find_norm, norms::find_softmax, norms::find_log_sum, attention::find] {
             if let Some(found) = find(new, value)? {
                 return Ok(found);
             }

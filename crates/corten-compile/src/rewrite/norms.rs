@@ -1,6 +1,6 @@
 //! Finds layer norm, RMS norm and softmax where an exporter spelled them out.
 
-use corten_ir::{Binary, Dim, Graph, Op, Reduction, Result, Unary, Value};
+use corten_ir::{Binary, Dim, Graph, Math, Op, Reduction, Result, Unary, Value};
 
 use super::matching::{quotient, tensors, unary, unbroadcast, with_number};
 
@@ -40,6 +40,22 @@ pub(super) fn find_softmax(graph: &mut Graph, value: Value) -> Result<Option<Val
         graph.dtype(x).is_float().then(|| (x, axes.to_vec()))
     });
     matched.map(|(x, axes)| along(graph, x, &axes, |graph, rows| graph.softmax(rows, graph.rank(rows) - 1))).transpose()
+}
+
+/// `log(sum(exp(x - max(x))))`. The peak's term is one, and rounding would lose small others beside it.
+pub(super) fn find_log_sum(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+    let matched = unary(graph, value, Unary::Log).and_then(|total| {
+        let (powers, axes) = reduced(graph, total, Reduction::Sum)?;
+        let shifted = unary(graph, powers, Unary::Exp)?;
+        match_centered(graph, shifted, Reduction::Max, axes)?;
+        graph.dtype(value).is_float().then(|| (shifted, axes.to_vec()))
+    });
+    let Some((shifted, axes)) = matched else { return Ok(None) };
+    let (dtype, wide) = (graph.dtype(value), graph.dtype(value).accumulator());
+    let peaks = graph.compute(shifted.equals(0.0).to(wide))?;
+    let others = graph.compute(shifted.equals(0.0).pick(0.0, shifted.to(wide).apply(Unary::Exp)))?;
+    let (peaks, others) = (graph.reduce(Reduction::Sum, peaks, &axes)?, graph.reduce(Reduction::Sum, others, &axes)?);
+    graph.compute((peaks - 1.0 + others).apply(Unary::Log1p).to(dtype)).map(Some)
 }
 
 fn reduced(graph: &Graph, value: Value, wanted: Reduction) -> Option<(Value, &[usize])> {

@@ -36,9 +36,10 @@ impl Graph {
         for axis in 0..rank {
             let (cut_before, cut_after) = (self.guards.min(&before[axis], 0), self.guards.min(&after[axis], 0));
             let size = self.shape(x)[axis].clone();
+            let left = self.guards.max(&size + &cut_before + cut_after, 0);
             ahead.push(&before[axis] - &cut_before);
             shape.push(&size + &before[axis] + &after[axis]);
-            x = self.slice(x, axis, &cut_before * -1, size + cut_before + cut_after, 1)?;
+            x = self.slice(x, axis, &cut_before * -1, left, 1)?;
         }
         let dtype = self.dtype(x);
         match mode {

@@ -24,6 +24,11 @@ pub(super) fn cast(graph: &mut Graph, op: &Call, x: Value, dtype: DType) -> Resu
         _ if dtype.is_float() && dtype.is_narrow() && saturates => {
             graph.compute(x.to(wide).at_least(-dtype.largest()).at_most(dtype.largest()).to(dtype))
         }
+        // ONNX leaves a float that does not fit undefined. It becomes zero, as in ml_dtypes.
+        _ if !dtype.is_float() && dtype.is_narrow() && graph.dtype(x).is_float() => {
+            let (x, (least, most)) = (graph.cast(x, wide)?, dtype.range().into_inner());
+            graph.compute((x.above(least as f64 - 1.0) & x.below(most as f64 + 1.0)).pick(x, 0.0).to(dtype))
+        }
         _ => graph.cast(x, dtype),
     }
 }

@@ -164,7 +164,13 @@ fn order(op: &Call) -> f64 {
 pub(super) fn average(graph: &mut Graph, op: &Call, x: Value) -> Result<Value> {
     let image = channels_last(graph, x)?;
     let window = window(graph, op, image, op.required("kernel_shape", Call::ints)?)?;
-    let means = windows::average_pool(graph, image, window, op.flag("count_include_pad"), rounds_up(op)?)?;
+    let (count_padding, round_up) = (op.flag("count_include_pad"), rounds_up(op)?);
+    // ONNX's reference counts what a last window overhangs as padding. PyTorch does not, and its exports rely on that;
+    // but it has no dilated average, so there the reference stands.
+    let means = match count_padding && round_up && window.dilations.iter().any(|&dilation| dilation > 1) {
+        true => windows::average_pool(graph, image, windows::rounded_up(graph, &window), true, false)?,
+        false => windows::average_pool(graph, image, window, count_padding, round_up)?,
+    };
     channels_first(graph, means)
 }
 
