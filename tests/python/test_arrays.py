@@ -29,7 +29,7 @@ TYPES = [
         "float32",
         "float64",
     ),
-    ml_dtypes.bfloat16,
+    *(ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.int4, ml_dtypes.uint4),
 ]
 
 
@@ -103,6 +103,13 @@ def test_results_belong_to_the_caller():
     np.testing.assert_array_equal(x, normal(3, seed=1))
     for name, wanted in zip("abcde", [x, x, normal(3), -x, -x], strict=True):
         np.testing.assert_array_equal([first[name], second[name], third[name]], [wanted + 1, wanted, wanted])
+
+
+def test_a_view_keeps_its_result_from_being_reused():
+    model = load(difference())
+    inputs = [normal(2000, 3, seed=seed) for seed in range(6)]
+    kept = [model.run({"a": array, "b": array})["add"][-1] for array in inputs]
+    np.testing.assert_array_equal(kept, [2 * array[-1] for array in inputs])
 
 
 def test_dense_arrays_are_neither_copied_nor_kept():

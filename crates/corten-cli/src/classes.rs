@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use corten::{Result, Tensor};
-use corten_ir::error;
+use corten_ir::{ensure, error};
 use serde::Serialize;
 
 use crate::summary::Number;
@@ -13,7 +13,10 @@ use crate::text::table;
 /// One label a line, the first being class 0.
 pub(crate) fn read_labels(path: &Path) -> Result<Vec<String>> {
     let text = std::fs::read_to_string(path).map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end().lines().map(|line| line.trim().to_owned()).collect())
+    let lines = text.trim_start_matches('\u{feff}').trim_end().lines().flat_map(|line| line.split('\r'));
+    let labels: Vec<String> = lines.map(|line| line.trim().to_owned()).collect();
+    ensure!(!labels.is_empty(), Input, "{} holds no labels", path.display());
+    Ok(labels)
 }
 
 /// The number of classes: the size of the last axis that has more than one, which lets `[1, 1000, 1, 1]` pass.

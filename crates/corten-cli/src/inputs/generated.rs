@@ -52,7 +52,7 @@ impl SizeArgs {
                     Vec::from_iter(ports.iter().map(|port| &port.name))
                 );
             };
-            inputs.push(Input::new(name, generate(port.dtype, shape, &mut random)?));
+            inputs.push(Input::new(name, generate(port, shape, &mut random)?));
         }
 
         let mut sizes: HashMap<&str, usize> = HashMap::new();
@@ -73,7 +73,7 @@ impl SizeArgs {
         for port in ports {
             if inputs.iter().all(|input| input.name != port.name) {
                 let (shape, assumed) = resolve(port, &sizes)?;
-                inputs.push(Input { assumed, ..Input::new(&port.name, generate(port.dtype, &shape, &mut random)?) });
+                inputs.push(Input { assumed, ..Input::new(&port.name, generate(port, &shape, &mut random)?) });
             }
         }
         Ok(inputs)
@@ -116,10 +116,11 @@ fn resolve(port: &Port, sizes: &HashMap<&str, usize>) -> Result<(Vec<usize>, Vec
 }
 
 /// Floats and bytes are random. Other integers are 1, which is valid as a token, a mask and a length alike.
-fn generate(dtype: DType, shape: &[usize], random: &mut fastrand::Rng) -> Result<Tensor> {
-    Tensor::from_fn(dtype, shape, |_| match dtype {
+fn generate(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Tensor> {
+    let tensor = Tensor::from_fn(port.dtype, shape, |_| match port.dtype {
         DType::U8 | DType::I8 => Scalar::from(random.i64(..)),
-        _ if dtype.is_float() => Scalar::from(random.f64()),
+        dtype if dtype.is_float() => Scalar::from(random.f64()),
         _ => Scalar::from(1i64),
-    })
+    });
+    tensor.map_err(|error| error.within(format_args!("input {:?} {shape:?}", port.name)))
 }
