@@ -4,6 +4,7 @@
 mod call;
 mod model;
 mod ops;
+mod order;
 mod ports;
 mod proto;
 mod resolve;
@@ -52,6 +53,10 @@ pub(crate) fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Opt
         Err(cause) => bail!(Model, "the ONNX file is damaged: {cause}"),
     };
     match &model.graph {
+        // The opsets come last in a file, and decide what its operators mean.
+        Some(_) if starts_well && model.ir_version >= 3 && model.opset_import.is_empty() => {
+            bail!(Model, "the ONNX file names no opset: was its download complete?")
+        }
         Some(graph) if !graph.output.is_empty() => {
             resolve::resolve(&model, graph, tensors::Weights::new(file, neighbours)).map(Some)
         }

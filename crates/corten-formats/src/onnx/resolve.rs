@@ -7,7 +7,7 @@ use corten_ir::{ErrorKind, Port, Result, Tensor, bail, ensure, error};
 
 use super::model::{Attribute, Block, Node, Slot};
 use super::tensors::Weights;
-use super::{Onnx, ops, ports, proto};
+use super::{Onnx, ops, order, ports, proto};
 
 /// Bounds on inlining, which functions that call each other would never finish.
 const DEEPEST: usize = 64;
@@ -84,7 +84,7 @@ impl Names<'_, '_> {
             _ if name.is_empty() => Ok(None),
             (Some(slot), _) => Ok(*slot),
             (None, Some(outer)) => outer.find(name),
-            (None, None) => bail!(Model, "nothing before it computes {name:?}"),
+            (None, None) => bail!(Model, "nothing computes {name:?}"),
         }
     }
 }
@@ -143,7 +143,8 @@ impl<'a> Resolver<'a> {
             let tensor = self.tolerate(tensor).map_err(|error| error.within(format_args!("tensor {name:?}")))?;
             block.constants.extend(tensor.map(|tensor| (slot, tensor)));
         }
-        self.nodes(&graph.node, &mut names, context, &mut block.nodes)?;
+        let needed = order::needed(&graph.node, graph.output.iter().map(|output| output.name.as_str()));
+        self.nodes(needed, &mut names, context, &mut block.nodes)?;
         for output in &graph.output {
             block.declared.push(ports::input(output).ok());
             let slot = names.find(&output.name).ok().flatten();
@@ -154,7 +155,7 @@ impl<'a> Resolver<'a> {
 
     fn nodes(
         &mut self,
-        messages: &'a [proto::Node],
+        messages: Vec<&'a proto::Node>,
         names: &mut Names<'a, '_>,
         context: Context,
         nodes: &mut Vec<Node>,
@@ -188,7 +189,8 @@ impl<'a> Resolver<'a> {
             let given = inputs.into_iter().chain(std::iter::repeat(None));
             let mut inner = Names { own: function.input.iter().map(String::as_str).zip(given).collect(), outer: None };
             let context = Context { opsets: &function.opset_import, arguments: &attributes, depth: context.depth + 1 };
-            self.nodes(&function.node, &mut inner, context, nodes)?;
+            let needed = order::needed(&function.node, function.output.iter().map(String::as_str));
+            self.nodes(needed, &mut inner, context, nodes)?;
             for (outer, own) in message.output.iter().zip(&function.output) {
                 names.own.insert(outer, inner.find(own)?);
             }
@@ -199,7 +201,10 @@ impl<'a> Resolver<'a> {
         let outputs = message.output.iter().map(|output| (!output.is_empty()).then(|| self.define(names, output)));
         let outputs = outputs.collect();
         let mut opsets = context.opsets.iter().chain(self.model_opsets);
-        let opset = opsets.find(|opset| self::domain(&opset.domain) == domain).map_or(1, |opset| opset.version);
+        let opset = opsets.find(|opset| self::domain(&opset.domain) == domain).map(|opset| opset.version);
+        let is_known = opset.is_some() || !domain.is_empty() || self.model_opsets.is_empty();
+        ensure!(is_known, Model, "the model names no version of the standard opset");
+        let opset = opset.unwrap_or(1);
         self.lacking.extend(ops::lacking_attributes(domain, name, &attributes));
         match ops::find(domain, name) {
             Some(lowering) => nodes.push(Node { lowering, origin, opset, inputs, outputs, attributes }),

@@ -1,0 +1,47 @@
+//! Which nodes a graph needs, and in what order. Tools that edit models leave dead nodes behind, and append new
+//! ones wherever it suits them.
+
+use std::collections::HashMap;
+
+use super::proto;
+
+/// The nodes that `results` need: in the file's order, except that each comes after those that it reads.
+pub fn needed<'a>(nodes: &'a [proto::Node], results: impl Iterator<Item = &'a str>) -> Vec<&'a proto::Node> {
+    let outputs = nodes.iter().enumerate().flat_map(|(at, node)| node.output.iter().map(move |name| (&name[..], at)));
+    let producers: HashMap<&str, usize> = outputs.filter(|(name, _)| !name.is_empty()).collect();
+    let sources = |node| {
+        let mut found = Vec::new();
+        for_each_read(node, &mut |name| found.extend(producers.get(name)));
+        found
+    };
+    let sources: Vec<Vec<usize>> = nodes.iter().map(sources).collect();
+    let mut live = sources_first(&sources, results.filter_map(|name| producers.get(name).copied()));
+    live.sort_unstable();
+    sources_first(&sources, live.into_iter()).into_iter().map(|at| &nodes[at]).collect()
+}
+
+/// Visits the names that a node reads, those in its subgraphs included.
+fn for_each_read(node: &proto::Node, visit: &mut impl FnMut(&str)) {
+    node.input.iter().for_each(|name| visit(name));
+    for graph in node.attribute.iter().filter_map(|attribute| attribute.g.as_deref()) {
+        graph.node.iter().for_each(|inner| for_each_read(inner, visit));
+        graph.output.iter().for_each(|output| visit(&output.name));
+    }
+}
+
+/// All that `roots` lead to, each once and after its sources. A cycle is cut, and shows up later as a missing name.
+fn sources_first(sources: &[Vec<usize>], roots: impl Iterator<Item = usize>) -> Vec<usize> {
+    let (mut order, mut seen, mut pending) = (Vec::new(), vec![false; sources.len()], Vec::new());
+    for root in roots {
+        pending.push((root, false));
+        while let Some((at, is_ready)) = pending.pop() {
+            if is_ready {
+                order.push(at);
+            } else if !std::mem::replace(&mut seen[at], true) {
+                pending.push((at, true));
+                pending.extend(sources[at].iter().map(|&source| (source, false)));
+            }
+        }
+    }
+    order
+}
