@@ -26,23 +26,27 @@ pub const NAME: &str = "cpu";
 #[derive(Clone, Copy)]
 pub struct InstructionSet {
     pub name: &'static str,
-    open: fn(usize) -> Option<Arc<dyn Backend>>,
+    open: fn(Shared) -> Option<Arc<dyn Backend>>,
+    pairs: bool,
 }
 
 impl InstructionSet {
     /// The fastest comes first. The last, which is portable, is always there.
     pub fn available() -> Vec<Self> {
-        fn entry<S: Simd>(name: &'static str) -> Option<InstructionSet> {
-            let open =
-                |threads| Some(Arc::new(Cpu { simd: S::detect()?, shared: Arc::new(Shared::new(threads)) }) as _);
-            S::detect().map(|_| InstructionSet { name, open })
+        fn entry<S: Simd>(name: &'static str, pairs: bool) -> Option<InstructionSet> {
+            let open = |shared| Some(Arc::new(Cpu { simd: S::detect()?, shared: Arc::new(shared) }) as _);
+            S::detect().map(|_| InstructionSet { name, open, pairs })
         }
         let entries = [
             #[cfg(target_arch = "x86_64")]
-            entry::<simd::avx512::Avx512>("avx512"),
+            entry::<simd::avx512::Avx512>("avx512-paired", true).filter(|_| simd::has_spare_adders()),
             #[cfg(target_arch = "x86_64")]
-            entry::<simd::avx2::Avx2>("avx2"),
-            entry::<simd::portable::Portable>("portable"),
+            entry::<simd::avx512::Avx512>("avx512", false),
+            #[cfg(target_arch = "x86_64")]
+            entry::<simd::avx2::Avx2>("avx2-paired", true).filter(|_| simd::has_spare_adders()),
+            #[cfg(target_arch = "x86_64")]
+            entry::<simd::avx2::Avx2>("avx2", false),
+            entry::<simd::portable::Portable>("portable", false),
         ];
         entries.into_iter().flatten().collect()
     }
@@ -63,7 +67,8 @@ impl InstructionSet {
 
     /// A backend for one model, which runs on up to `threads` threads.
     pub fn backend(self, threads: usize) -> Arc<dyn Backend> {
-        (self.open)(threads).expect("only detected instruction sets are listed")
+        let shared = Shared { threads, pairs: self.pairs, ..Shared::default() };
+        (self.open)(shared).expect("only detected instruction sets are listed")
     }
 }
 
@@ -71,16 +76,12 @@ impl InstructionSet {
 #[derive(Default)]
 struct Shared {
     threads: usize,
+    /// Whether products may trade multiplies for additions.
+    pairs: bool,
     weights: WeightCache,
     slab: Slab,
     /// Arenas that no run is using. There are as many as runs have overlapped.
     idle_arenas: Mutex<Vec<Pages>>,
-}
-
-impl Shared {
-    fn new(threads: usize) -> Self {
-        Self { threads, ..Self::default() }
-    }
 }
 
 struct Cpu<S> {

@@ -12,7 +12,7 @@ use super::epilogue::Sink;
 use super::gather::contiguous_as;
 use super::pack::Matrix;
 use super::rows::{exponentiate, fold};
-use super::tile::{self, Left, Panel, Prefetch};
+use super::tile::{self, Left, Panel, Prefetch, WIDEST_PANEL};
 use super::{Frame, Kernel, with_adjacent_columns};
 use crate::axes::{Axes, Split, chunks};
 use crate::lowering::Lowering;
@@ -21,7 +21,6 @@ use crate::simd::{MOST_LANES, Simd, Vector, math};
 
 /// Keys per tile.
 const KEYS: usize = 96;
-const WIDEST_PANEL: usize = 64;
 const BIAS: usize = 4;
 
 pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, scale: f32, nan_is_zero: bool) -> Result<()> {

@@ -161,6 +161,7 @@ impl Epilogue {
     pub fn sink(&self, frame: &Frame, corner: Corner) -> Sink {
         Sink {
             result: Self::rows(frame, 0, corner),
+            scale: None,
             bias: self.bias.map(|bias| Self::rows(frame, bias, corner).start),
             addend: self.addend.map(|addend| Self::rows(frame, addend, corner)),
             clamp: self.clamp,
@@ -195,6 +196,8 @@ impl Epilogue {
 #[derive(Clone, Copy)]
 pub(super) struct Sink {
     pub result: Rows,
+    /// A factor for each column.
+    pub scale: Option<Ptr<f32>>,
     pub bias: Option<Ptr<f32>>,
     pub addend: Option<Rows>,
     pub clamp: Option<(f32, f32)>,
@@ -203,7 +206,13 @@ pub(super) struct Sink {
 impl Sink {
     #[inline(always)]
     pub fn plain(result: Rows) -> Self {
-        Self { result, bias: None, addend: None, clamp: None }
+        Self { result, scale: None, bias: None, addend: None, clamp: None }
+    }
+
+    /// The sink without its first `rows`.
+    #[inline(always)]
+    pub fn below(&self, rows: usize) -> Self {
+        Self { result: self.result.from(rows, 0), addend: self.addend.map(|addend| addend.from(rows, 0)), ..*self }
     }
 
     /// Stores the first `rows` of `sums` from `row` and `column` on. The last vector of each has `lanes` lanes.
@@ -233,6 +242,9 @@ impl Sink {
         }
         // SAFETY: the caller's promise.
         unsafe {
+            if let Some(scale) = self.scale {
+                each!(|_row, sum, at, count| *sum = *sum * simd.load_first(scale.add(at), count));
+            }
             if let Some(bias) = self.bias {
                 each!(|_row, sum, at, count| *sum = *sum + simd.load_first(bias.add(at), count));
             }

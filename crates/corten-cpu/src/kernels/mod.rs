@@ -8,6 +8,7 @@ mod epilogue;
 mod gather;
 mod map;
 mod pack;
+mod paired;
 mod product;
 mod reduce;
 mod rows;

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use corten_ir::{Layout, Result, Strided, Value};
 use half::{bf16, f16};
+use parking_lot::Mutex;
 
+use super::paired::{self, Balance, PanelTerms};
 use super::tile::{Format, Panel};
 use crate::axes::{Axes, chunks};
 use crate::lowering::Lowering;
@@ -94,6 +96,8 @@ pub(super) struct Packed {
     pub format: Format,
     depth: usize,
     columns: usize,
+    /// Present if the columns were scaled for [`paired`] products.
+    pub balance: Option<Balance>,
 }
 
 /// Fills a panel of `float32` with some columns of a group's matrix.
@@ -114,7 +118,8 @@ impl Packed {
             let matrix = |group| Matrix::of(first, &layout, group_rank, group);
             let shape =
                 [Axes::of(&layout, ..group_rank).count(), matrix(0).rows.count(), layout.shape[layout.shape.len() - 1]];
-            let packed = Self::new(lowering, shape, tensor.bytes(), &|group, columns, panel| {
+            let balanced = lowering.shared.pairs && paired::pays(shape[1], shape[2]);
+            let packed = Self::new(lowering, shape, tensor.bytes(), balanced, &|group, columns, panel| {
                 // SAFETY: the graph checked the view against the tensor, and the panel has room for all its rows.
                 unsafe { matrix(group).pack(simd, 0..shape[1], columns, Ptr::of_mut(panel)) };
             });
@@ -127,7 +132,13 @@ impl Packed {
     ///
     /// Many `float32` files hold weights that were trained in 16 bits. Those are stored in 16 again, which loses
     /// nothing and halves the traffic from memory. The start of `sample` tells whether to try.
-    pub fn new<S: Simd>(lowering: &Lowering<S>, shape: [usize; 3], sample: &[u8], fill: &Fill) -> Result<Self> {
+    pub fn new<S: Simd>(
+        lowering: &Lowering<S>,
+        shape: [usize; 3],
+        sample: &[u8],
+        balanced: bool,
+        fill: &Fill,
+    ) -> Result<Self> {
         let [groups, depth, columns] = shape;
         let sample: Vec<f32> =
             sample.as_chunks().0.iter().take(SAMPLE).map(|&bytes| f32::from_ne_bytes(bytes)).collect();
@@ -136,8 +147,10 @@ impl Packed {
         for format in narrow.into_iter().chain([Format::F32]) {
             let pages =
                 lowering.shared.slab.take(groups * depth * columns.next_multiple_of(S::LANES) * format.size())?;
-            let packed = Self { pages, format, depth, columns };
-            if packed.fill::<S>(&Team::gather(lowering.shared.threads), groups, fill) {
+            let mut packed = Self { pages, format, depth, columns, balance: None };
+            let balance = balanced.then(|| Mutex::new(Balance::new(groups * columns.div_ceil(S::PANEL), depth)));
+            if packed.fill(lowering, groups, fill, balance.as_ref()) {
+                packed.balance = balance.map(Mutex::into_inner);
                 return Ok(packed);
             }
         }
@@ -145,7 +158,14 @@ impl Packed {
     }
 
     /// Whether the format held every number.
-    fn fill<S: Simd>(&self, team: &Team, groups: usize, fill: &Fill) -> bool {
+    fn fill<S: Simd>(
+        &self,
+        lowering: &Lowering<S>,
+        groups: usize,
+        fill: &Fill,
+        balance: Option<&Mutex<Balance>>,
+    ) -> bool {
+        let (simd, team) = (lowering.simd, Team::gather(lowering.shared.threads));
         let (panels, exact) = (self.columns.div_ceil(S::PANEL), AtomicBool::new(true));
         team.share(groups * panels, self.pages.len(), &|tasks| {
             let mut staged = Vec::new();
@@ -154,6 +174,10 @@ impl Packed {
                 let len = self.depth * panel.row_bytes::<S>();
                 staged.resize(len / self.format.size(), 0.0);
                 fill(task / panels, column..column + panel.columns, &mut staged);
+                if let Some(balance) = balance {
+                    let scaled = Balance::scale_panel(simd, &mut staged, panel.columns);
+                    balance.lock().record(task, scaled);
+                }
                 // SAFETY: the panel lies inside the pages, and is this task's alone.
                 if !store(&staged, self.format, unsafe { std::slice::from_raw_parts_mut(panel.start.span(len), len) }) {
                     exact.store(false, Ordering::Relaxed);
@@ -161,6 +185,11 @@ impl Packed {
             }
         });
         exact.into_inner()
+    }
+
+    #[inline]
+    pub fn terms<S: Simd>(&self, group: usize, index: usize) -> Option<&PanelTerms> {
+        Some(&self.balance.as_ref()?.panels[group * self.columns.div_ceil(S::PANEL) + index])
     }
 
     #[inline]

@@ -12,6 +12,12 @@ use crate::simd::{Simd, Vector};
 /// Rows in a tile of the full panel width. Callers cut their rows at multiples of this.
 pub(super) const TILE_ROWS: usize = 6;
 
+/// A longer sum is taken in passes, so that the part of a panel in use and the next both stay in the second cache.
+pub(super) const PASS_DEPTH: usize = 768;
+
+/// Columns in the widest panel of any instruction set.
+pub(super) const WIDEST_PANEL: usize = 64;
+
 /// How a panel stores its numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
@@ -55,6 +61,34 @@ impl Panel {
         self.columns.next_multiple_of(S::LANES) * self.format.size()
     }
 
+    /// The first `rows` as `float32`: where they are, or else copied to `spare`.
+    ///
+    /// # Safety
+    /// The panel has that many rows, and `spare` has room for them.
+    pub unsafe fn widened<S: Simd>(self, simd: S, rows: usize, spare: Ptr<f32>) -> Self {
+        unsafe fn widen<S: Simd, T: Stored>(simd: S, from: Ptr<T>, to: Ptr<f32>, vectors: usize) {
+            simd.enter(
+                #[inline(always)]
+                move || {
+                    for vector in 0..vectors {
+                        // SAFETY: the caller's promise.
+                        unsafe { T::load(simd, from.add(vector * S::LANES)).store(to.add(vector * S::LANES)) };
+                    }
+                },
+            );
+        }
+        let vectors = rows * self.columns.div_ceil(S::LANES);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.format {
+                Format::F32 => return self,
+                Format::BF16 => widen::<S, bf16>(simd, self.start.cast(), spare, vectors),
+                Format::F16 => widen::<S, f16>(simd, self.start.cast(), spare, vectors),
+            }
+        }
+        Self::of(spare, self.columns)
+    }
+
     /// The panel without its first `rows`.
     #[inline(always)]
     pub fn skip<S: Simd>(self, rows: usize) -> Self {
@@ -62,20 +96,33 @@ impl Panel {
     }
 }
 
-/// Memory to bring into cache during a product: `step` more bytes with each step of each tile.
+/// Memory to bring into cache during a product, `step` bytes at a time.
 #[derive(Clone, Copy)]
 pub(super) struct Prefetch {
-    pub start: Ptr<u8>,
-    pub step: usize,
+    start: Ptr<u8>,
+    step: usize,
 }
 
 impl Prefetch {
-    /// Spreads a panel like `next` over the tiles of `rows` rows.
+    /// Advances by `bytes` in every `turns`, or by a cache line each turn if that is less.
+    #[inline(always)]
+    pub fn spread(start: Ptr<u8>, bytes: usize, turns: usize) -> Self {
+        Self { start, step: bytes.div_ceil(turns.max(1)).min(64) }
+    }
+
+    /// Spreads a panel like `next` over the tiles of `rows` rows, each of which prefetches twice a step.
     #[inline(always)]
     pub fn panel<S: Simd>(next: Panel, rows: usize) -> Self {
-        Self {
-            start: next.start,
-            step: next.row_bytes::<S>().div_ceil(rows.div_ceil(tile_rows::<S>(next.columns))).min(64),
+        // A lone tile reads the panel as fast as it can come, and the hardware follows that better.
+        let tiles = rows.div_ceil(tile_rows::<S>(next.columns));
+        if tiles == 1 { Self::nothing(next) } else { Self::spread(next.start, next.row_bytes::<S>(), 2 * tiles) }
+    }
+
+    #[inline(always)]
+    pub fn advance<const TURNS: usize>(&mut self) {
+        for _ in 0..TURNS {
+            self.start.prefetch();
+            self.start = self.start.add(self.step);
         }
     }
 
@@ -192,8 +239,7 @@ impl Product<'_> {
                                         *sum = a.mul_add(b, *sum);
                                     }
                                 }
-                                ahead.start.prefetch();
-                                ahead.start = ahead.start.add(ahead.step);
+                                ahead.advance::<2>();
                                 (along, weights) = (along.offset(left.stride), weights.add(N * S::LANES));
                             }
                         }

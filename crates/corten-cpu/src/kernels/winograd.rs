@@ -85,21 +85,23 @@ fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize) ->
     let (tensor, layout) = (lowering.graph.fold(root)?, layout.evaluate(&[]));
     let (channels, filters) = (layout.shape[2], layout.shape[3]);
     let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
-    let packed = Packed::new(lowering, [1, transform.len().pow(2) * channels, filters], &[], &|_, columns, panel| {
-        let tap_len = channels * columns.len().next_multiple_of(S::LANES);
-        let mut taps = vec![0.0; 9 * tap_len];
-        // SAFETY: the graph checked the view against the tensor, and `taps` holds a panel of all its rows.
-        unsafe { matrix.pack(simd, 0..9 * channels, columns, Ptr::of_mut(&mut taps)) };
-        panel.fill(0.0);
-        for (point, sums) in panel.chunks_mut(tap_len).enumerate() {
-            for (tap, weights) in taps.chunks(tap_len).enumerate() {
-                let factor = transform[point / transform.len()][tap / 3] * transform[point % transform.len()][tap % 3];
-                if factor != 0.0 {
-                    sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += factor * weight);
+    let packed =
+        Packed::new(lowering, [1, transform.len().pow(2) * channels, filters], &[], false, &|_, columns, panel| {
+            let tap_len = channels * columns.len().next_multiple_of(S::LANES);
+            let mut taps = vec![0.0; 9 * tap_len];
+            // SAFETY: the graph checked the view against the tensor, and `taps` holds a panel of all its rows.
+            unsafe { matrix.pack(simd, 0..9 * channels, columns, Ptr::of_mut(&mut taps)) };
+            panel.fill(0.0);
+            for (point, sums) in panel.chunks_mut(tap_len).enumerate() {
+                for (tap, weights) in taps.chunks(tap_len).enumerate() {
+                    let factor =
+                        transform[point / transform.len()][tap / 3] * transform[point % transform.len()][tap % 3];
+                    if factor != 0.0 {
+                        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += factor * weight);
+                    }
                 }
             }
-        }
-    });
+        });
     tensor.release();
     packed
 }

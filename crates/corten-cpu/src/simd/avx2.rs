@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C: 16 registers of 8 lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use half::{bf16, f16};
@@ -12,6 +13,16 @@ pub(crate) struct Avx2(());
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32x8(__m256);
+
+#[inline]
+#[target_feature(enable = "avx2,fma")]
+fn accumulate(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
+    // SAFETY: the instruction belongs to the enabled features, and touches only these registers.
+    unsafe {
+        asm!("vfmadd231ps {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(nomem, nostack, preserves_flags));
+    }
+    sum
+}
 
 impl Simd for Avx2 {
     type V = F32x8;
@@ -85,6 +96,7 @@ impl Vector for F32x8 {
     intrinsics! {
         fn like(self, value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn accumulate(self, a: Self, b: Self) -> Self { Self(accumulate(self.0, a.0, b.0)) }
         fn min(self, other: Self) -> Self { Self(_mm256_min_ps(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_ps(self.0, other.0)) }
         fn abs(self) -> Self { Self(_mm256_andnot_ps(self.like(-0.0).0, self.0)) }

@@ -1,5 +1,6 @@
 //! AVX-512: 32 registers of 16 lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use half::{bf16, f16};
@@ -16,6 +17,16 @@ pub(crate) struct F32x16(__m512);
 #[inline(always)]
 fn first(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn accumulate(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+    // SAFETY: the instruction belongs to the enabled features, and touches only these registers.
+    unsafe {
+        asm!("vfmadd231ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(nomem, nostack, preserves_flags));
+    }
+    sum
 }
 
 impl Simd for Avx512 {
@@ -80,6 +91,7 @@ impl Vector for F32x16 {
     intrinsics! {
         fn like(self, value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn accumulate(self, a: Self, b: Self) -> Self { Self(accumulate(self.0, a.0, b.0)) }
         fn min(self, other: Self) -> Self { Self(_mm512_min_ps(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(_mm512_max_ps(self.0, other.0)) }
         fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }

@@ -22,6 +22,14 @@ use crate::ptr::{Ptr, Rows};
 /// The most lanes that any vector has.
 pub(crate) const MOST_LANES: usize = 16;
 
+/// Whether vector additions have units of their own, as on AMD's cores since Zen.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn has_spare_adders() -> bool {
+    let cpuid = raw_cpuid::CpuId::new();
+    cpuid.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
+        && cpuid.get_feature_info().is_some_and(|features| features.family_id() >= 0x17)
+}
+
 /// For all loads: the elements read lie inside the buffer, and no other thread is writing them.
 pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type V: Vector;
@@ -45,6 +53,22 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load_bf16(self, from: Ptr<bf16>) -> Self::V;
 
     unsafe fn load_f16(self, from: Ptr<f16>) -> Self::V;
+
+    /// # Safety
+    /// Both runs lie inside their buffers, are the same or apart, and no other thread is using the target.
+    #[inline(always)]
+    unsafe fn copy_scaled(self, from: Ptr<f32>, to: Ptr<f32>, len: usize, factor: f32) {
+        let (whole, factor) = (len / Self::LANES * Self::LANES, self.splat(factor));
+        // SAFETY: the caller's promise.
+        unsafe {
+            for vector in 0..len / Self::LANES {
+                (self.load(from.add(vector * Self::LANES)) * factor).store(to.add(vector * Self::LANES));
+            }
+            if whole < len {
+                (self.load_first(from.add(whole), len - whole) * factor).store_first(to.add(whole), len - whole);
+            }
+        }
+    }
 
     /// Writes the transpose of a block of `rows` by `columns`, neither more than `LANES`.
     ///
@@ -85,6 +109,14 @@ pub(crate) trait Vector:
 
     /// `self * factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// `self + a * b`, in `self`'s own register and in program order.
+    ///
+    /// Left to choose, the compiler moves a sum to the register of a spent factor, and in a full tile it then spills.
+    #[inline(always)]
+    fn accumulate(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
+    }
 
     /// `other` where either is NaN.
     fn min(self, other: Self) -> Self;

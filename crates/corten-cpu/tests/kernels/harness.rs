@@ -54,9 +54,9 @@ impl Case {
     }
 
     /// An input that holds exactly these numbers.
-    pub fn given(&mut self, values: Vec<f32>) -> Value {
-        let value = self.input(&[values.len().into()]);
-        *self.given.last_mut().unwrap() = Some(Tensor::new(&[values.len()], values).unwrap());
+    pub fn given(&mut self, shape: &[usize], values: Vec<f32>) -> Value {
+        let value = self.input(&dims(shape));
+        *self.given.last_mut().unwrap() = Some(Tensor::new(shape, values).unwrap());
         value
     }
 

@@ -6,3 +6,4 @@ mod maps;
 mod movement;
 mod patterns;
 mod products;
+mod rounding;

@@ -52,7 +52,8 @@ fn functions_are_right_to_a_few_last_places_over_the_whole_range() {
         check(1, Tolerance::Each(4e-7, amount), |case| {
             // Zero times infinity has no right answer.
             let defined = |x: &f32| *x != f32::NEG_INFINITY || !matches!(op, Silu | Gelu | GeluTanh);
-            let x = case.given(points.iter().copied().filter(defined).collect());
+            let points: Vec<f32> = points.iter().copied().filter(defined).collect();
+            let x = case.given(&[points.len()], points);
             case.graph.unary(op, x)
         });
     }
@@ -64,10 +65,10 @@ fn binary_operations_agree_on_special_values() {
     let special = [0.0, 1.5, -2.0, 7.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
     for op in [Add, Sub, Mul, Div, Rem, Mod, Pow, Min, Max, Equal, Less, LessOrEqual] {
         check(8, Tolerance::Each(2e-7, 0.0), |case| {
-            let a = case.given(special.iter().flat_map(|&x| [x; 7]).collect());
+            let a = case.given(&[49], special.iter().flat_map(|&x| [x; 7]).collect());
             let constant = f64::from(case.pick(&special));
             let b = if case.rng.bool() {
-                case.given(special.repeat(7))
+                case.given(&[49], special.repeat(7))
             } else {
                 case.graph.scalar(DType::F32, constant)?
             };

@@ -1,0 +1,213 @@
+//! The paired microkernel.
+
+use std::ops::Range;
+
+use super::{BLOCK, PITCH, PanelTerms, RUN, RowTerms};
+use crate::kernels::epilogue::Sink;
+use crate::kernels::tile::{self, Left, Panel, Prefetch};
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{Simd, Vector};
+
+/// One pass of a balanced product.
+#[derive(Clone, Copy)]
+pub(in crate::kernels) struct Pass<'a> {
+    /// Rows of `depth` activations, [`PITCH`] apart.
+    pub left: Ptr<f32>,
+    pub rows: &'a [RowTerms],
+    pub depth: usize,
+    /// Of `float32`.
+    pub panel: Panel,
+    /// The corrections are those of the whole sum, so one pass alone is given this and applies them.
+    pub columns: Option<&'a PanelTerms>,
+    pub sink: Sink,
+}
+
+/// Spreads a panel like `next` over the tiles of `rows` rows, each of which prefetches twice in three steps.
+pub(in crate::kernels) fn prefetch<S: Simd>(next: Panel, rows: usize) -> Prefetch {
+    let tiles = if next.columns > S::PANEL - S::LANES { rows / 4 } else { rows / 8 };
+    Prefetch::spread(next.start, 3 * next.row_bytes::<S>(), 2 * tiles)
+}
+
+impl Pass<'_> {
+    /// # Safety
+    /// As for [`tile::multiply`].
+    pub unsafe fn multiply<S: Simd>(&self, simd: S, prefetch: &mut Prefetch) {
+        let mut first = 0;
+        for rows in self.rows.chunk_by(|a, b| a.may_pair() == b.may_pair()) {
+            let run = Self { left: self.left.add(first * PITCH), rows, sink: self.sink.below(first), ..*self };
+            // SAFETY: the caller's promise.
+            unsafe {
+                match self.panel.columns.div_ceil(S::LANES) {
+                    _ if !rows[0].may_pair() => run.plainly(simd, prefetch),
+                    1 => run.by_height::<S, 8, 1, 1>(simd, prefetch),
+                    _ if const { S::PANEL_VECTORS == 2 } => run.by_height::<S, 4, 2, 2>(simd, prefetch),
+                    2 if const { S::PANEL_VECTORS > 2 } => run.by_height::<S, 8, 2, 2>(simd, prefetch),
+                    3 if const { S::PANEL_VECTORS > 2 } => run.by_height::<S, 6, 3, 3>(simd, prefetch),
+                    _ if const { S::PANEL_VECTORS > 2 } => run.by_height::<S, 8, 2, 4>(simd, prefetch),
+                    _ => unreachable!(),
+                }
+            }
+            first += rows.len();
+        }
+    }
+
+    unsafe fn plainly<S: Simd>(&self, simd: S, prefetch: &mut Prefetch) {
+        let offsets: [isize; tile::TILE_ROWS] = std::array::from_fn(|row| (row * PITCH) as isize);
+        for rows in crate::axes::chunks(0..self.rows.len(), tile::TILE_ROWS) {
+            let start = self.left.add(rows.start * PITCH);
+            let left = Left { start, rows: &offsets[..rows.len()], taps: &[0], depth: self.depth, stride: 1 };
+            // SAFETY: the caller's promise.
+            unsafe { tile::multiply(simd, &left, self.panel, &self.sink.below(rows.start), prefetch) };
+        }
+    }
+
+    /// Most tiles are `R` rows by `N` of the panel's `WIDTH` vectors. The last few rows take the whole width.
+    #[inline(always)]
+    unsafe fn by_height<S: Simd, const R: usize, const N: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        prefetch: &mut Prefetch,
+    ) {
+        let [full, four, two] =
+            [R, 4, 2].map(|height| move |first: usize| first + (self.rows.len() - first) / height * height);
+        let edges = [0, full(0), four(full(0)), two(four(full(0))), self.rows.len()];
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.tiles::<S, R, N, WIDTH>(simd, edges[0]..edges[1], prefetch);
+            self.tiles::<S, 4, WIDTH, WIDTH>(simd, edges[1]..edges[2], prefetch);
+            self.tiles::<S, 2, WIDTH, WIDTH>(simd, edges[2]..edges[3], prefetch);
+            self.tiles::<S, 1, WIDTH, WIDTH>(simd, edges[3]..edges[4], prefetch);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tiles<S: Simd, const R: usize, const N: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        rows: Range<usize>,
+        prefetch: &mut Prefetch,
+    ) {
+        if rows.is_empty() {
+            return;
+        }
+        simd.enter(
+            #[inline(always)]
+            move || {
+                let mut ahead = *prefetch;
+                for (index, terms) in self.rows[rows.clone()].as_chunks::<R>().0.iter().enumerate() {
+                    for part in 0..WIDTH / N {
+                        let (row, column) = (rows.start + index * R, part * N * S::LANES);
+                        let mut tile = Tile::<S, R, N> {
+                            simd,
+                            a: Rows::dense(self.left.add(row * PITCH), PITCH),
+                            b: Rows::dense(self.panel.start.cast::<f32>().add(column), WIDTH * S::LANES),
+                            sums: [[simd.splat(0.0); N]; R],
+                        };
+                        // SAFETY: the caller's promise; the corrections are as wide as any panel.
+                        unsafe {
+                            if let Some(columns) = self.columns {
+                                tile.start_from(terms, Ptr::of(&columns.correction).add(column));
+                            }
+                            for block in 0..self.depth / BLOCK {
+                                if block % 2 == 0 {
+                                    tile.block::<false>(&mut ahead)
+                                } else {
+                                    tile.block::<true>(&mut ahead)
+                                }
+                            }
+                            for _ in 0..self.depth % BLOCK {
+                                tile.plain_step();
+                                tile.advance(1);
+                                ahead.advance::<1>();
+                            }
+                            for (sums, terms) in tile.sums.iter_mut().zip(terms) {
+                                for sum in sums {
+                                    *sum = *sum * simd.splat(terms.unscale);
+                                }
+                            }
+                            let lanes = (self.panel.columns - column - (N - 1) * S::LANES).min(S::LANES);
+                            self.sink.store(simd, tile.sums, (row, column), (R, lanes));
+                        }
+                    }
+                }
+                *prefetch = ahead;
+            },
+        );
+    }
+}
+
+/// Sums in registers, and the next step of each operand.
+struct Tile<S: Simd, const R: usize, const N: usize> {
+    simd: S,
+    a: Rows,
+    b: Rows,
+    sums: [[S::V; N]; R],
+}
+
+/// For all methods: the steps that they take lie inside the operands.
+impl<S: Simd, const R: usize, const N: usize> Tile<S, R, N> {
+    #[inline(always)]
+    unsafe fn load(&self, from: Ptr<f32>) -> [S::V; N] {
+        let mut vectors = [self.simd.splat(0.0); N];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *vector = unsafe { self.simd.load(from.add(index * S::LANES)) };
+        }
+        vectors
+    }
+
+    #[inline(always)]
+    unsafe fn start_from(&mut self, rows: &[RowTerms; R], columns: Ptr<f32>) {
+        // SAFETY: the caller's promise.
+        let columns = unsafe { self.load(columns) };
+        for (sums, row) in self.sums.iter_mut().zip(rows) {
+            for (sum, &column) in sums.iter_mut().zip(&columns) {
+                *sum = column + self.simd.splat(row.correction);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, steps: usize) {
+        (self.a, self.b) = (self.a.from(0, steps), self.b.from(steps, 0));
+    }
+
+    #[inline(always)]
+    unsafe fn plain_step(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let b = self.load(self.b.start);
+            for (row, sums) in self.sums.iter_mut().enumerate() {
+                let a = self.simd.splat(self.a.at(row, 0).read());
+                for (sum, &b) in sums.iter_mut().zip(&b) {
+                    *sum = sum.accumulate(a, b);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn block<const ODD: bool>(&mut self, ahead: &mut Prefetch) {
+        for _ in 0..RUN {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let (b0, b1, b2) =
+                    (self.load(self.b.at(0, 0)), self.load(self.b.at(RUN, 0)), self.load(self.b.at(2 * RUN, 0)));
+                // The plain step goes row by row with the pair, so that both kinds of unit always have work in sight.
+                for (row, sums) in self.sums.iter_mut().enumerate() {
+                    let (simd, a) = (self.simd, self.a.at(row, 0));
+                    let (a0, a1, a2) =
+                        (simd.splat(a.read()), simd.splat(a.add(RUN).read()), simd.splat(a.add(2 * RUN).read()));
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        let (left, right) =
+                            if ODD { (a0 - b1[vector], b0[vector] - a1) } else { (a0 + b1[vector], a1 + b0[vector]) };
+                        *sum = sum.accumulate(a2, b2[vector]).accumulate(left, right);
+                    }
+                }
+            }
+            ahead.advance::<2>();
+            self.advance(1);
+        }
+        self.advance(2 * RUN);
+    }
+}
