@@ -13,6 +13,11 @@ pub trait Backend: Send + Sync {
     /// backend must take, and no node that it is asked about has an empty result.
     fn supports(&self, graph: &Graph, value: Value) -> bool;
 
+    /// Whether a model's 16-bit floats should be [widened](crate::widen_halves) when this backend is the first.
+    fn lacks_halves(&self) -> bool {
+        false
+    }
+
     /// Prepares a graph of nodes that it supports. Questions asked of `graph.guards` become conditions of the plan.
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>>;
 }

@@ -98,6 +98,10 @@ impl<S: Simd> Backend for Cpu<S> {
         kernels::supports(graph, value)
     }
 
+    fn lacks_halves(&self) -> bool {
+        true
+    }
+
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
         let graph = prepare::prepare::<S>(graph)?;
         Ok(Box::new(Lowering::new(self.simd, &graph, &self.shared).finish()?))

@@ -65,6 +65,10 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64) || Minifloat::of(self).is_some()
     }
 
+    pub const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     /// The bits that carry an element's value.
     pub const fn bits(self) -> usize {
         match self {

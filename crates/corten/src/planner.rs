@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use corten_compile::{Backend, Plan, Reference, optimize};
+use corten_compile::{Backend, Plan, Reference, optimize, widen_halves};
 use corten_ir::{DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims};
 
 use crate::oracle::Oracle;
@@ -65,6 +65,9 @@ pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Bac
     // Asked for by name, the reference runs the graph as imported, so that it can judge the rewrites too.
     match backends[0].name() {
         Reference::NAME => Plan::compile(graph, input_count, backends),
+        _ if backends[0].lacks_halves() && graph.values().any(|value| graph.dtype(value).is_half()) => {
+            Plan::compile(&optimize(&widen_halves(graph)?)?, input_count, backends)
+        }
         _ => Plan::compile(&optimize(graph)?, input_count, backends),
     }
 }

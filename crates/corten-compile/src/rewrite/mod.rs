@@ -7,9 +7,11 @@ mod matching;
 mod norms;
 mod simplify;
 mod sink;
+mod widen;
 
 use corten_ir::{Graph, Result, Value};
 
+pub use self::widen::widen_halves;
 use crate::Uses;
 
 /// Turns a graph as an importer built it into the form that backends expect.

@@ -3,6 +3,7 @@
 //! A kernel is a `lower` function, which picks its operands' layouts and packs its weights, and a [`Kernel`] that runs.
 
 mod attention;
+mod codes;
 mod copy;
 mod epilogue;
 mod gather;
@@ -10,8 +11,11 @@ mod map;
 mod pack;
 mod paired;
 mod product;
+mod recurrent;
 mod reduce;
+mod resize;
 mod rows;
+mod serial;
 mod tile;
 mod window;
 mod winograd;
@@ -33,7 +37,12 @@ pub(crate) fn supports(graph: &Graph, value: Value) -> bool {
         // A border that is one slice of the input.
         Op::Pad { before, .. } => (graph.shape(node.inputs[0]).iter().zip(before).zip(&node.ty.shape))
             .all(|((len, before), size)| graph.guards.less(before, len) && graph.guards.less(size - before, len * 2)),
-        Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Reduce { .. } => node.ty.dtype == DType::F32,
+        Op::MatMul | Op::Conv { .. } | Op::Pool { .. } => node.ty.dtype == DType::F32,
+        Op::Reduce { .. } => node.ty.dtype == DType::F32 || serial::supports(graph, value),
+        Op::Accumulate { .. } | Op::Rank { .. } | Op::Scatter { .. } | Op::Suppress => serial::supports(graph, value),
+        Op::Resize { axes } => resize::supports(graph, value, axes),
+        Op::Recurrent { cell } => recurrent::supports(graph, value, cell),
+        Op::Unpack { .. } => node.ty.dtype == DType::F32,
         Op::Norm { .. } | Op::Softmax | Op::Attention { .. } => node.ty.dtype == DType::F32,
         _ => false,
     }
@@ -58,6 +67,14 @@ fn lower_with<S: Simd>(lowering: &mut Lowering<S>, value: Value, epilogue: Optio
         Op::Pad { before, mode: PadMode::Constant(fill) } => copy::lower_pad(lowering, value, before, *fill),
         Op::Gather { axis } => gather::lower(lowering, value, *axis),
         Op::Iota | Op::Sizes(_) => gather::lower_integers(lowering, value),
+        Op::Reduce { .. } if graph.dtype(value) != DType::F32 => serial::lower(lowering, value),
+        Op::Accumulate { .. } | Op::Rank { .. } | Op::Scatter { .. } | Op::Suppress => serial::lower(lowering, value),
+        Op::Resize { axes } => resize::lower(lowering, value, axes),
+        Op::Recurrent { cell } => recurrent::lower(lowering, value, cell),
+        Op::Unpack { bits } => codes::lower_unpack(lowering, value, *bits),
+        Op::MatMul if let Some(unpacked) = codes::packed_operand(graph, value) => {
+            codes::lower_matmul(lowering, value, unpacked, epilogue)
+        }
         Op::Reduce { reduction, axes } => reduce::lower(lowering, value, *reduction, axes),
         Op::MatMul => product::lower_matmul(lowering, value, epilogue),
         Op::Conv { window, groups } => match method::<S>(graph, value) {

@@ -71,6 +71,16 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> F32x8 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let words = _mm256_loadu_si256(from.span(8).cast());
+            let shifted = _mm256_srl_epi32(words, _mm_cvtsi32_si128((field * BITS) as i32));
+            F32x8(_mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((1 << BITS) - 1))))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(self, from: Ptr<f16>) -> F32x8 {
         // SAFETY: the caller's promise.
         unsafe { F32x8(_mm256_cvtph_ps(_mm_loadu_si128(from.span(8).cast()))) }

@@ -77,6 +77,21 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let words = _mm512_loadu_si512(from.span(16).cast());
+            let shifted = _mm512_srl_epi32(words, _mm_cvtsi32_si128((field * BITS) as i32));
+            // A permutation reads only the low four bits, so it masks and converts at once.
+            let levels = _mm512_setr_ps(0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.);
+            F32x16(match BITS {
+                4 => _mm512_permutexvar_ps(shifted, levels),
+                _ => _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((1 << BITS) - 1))),
+            })
+        }
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(self, from: Ptr<f16>) -> F32x16 {
         // SAFETY: the caller's promise.
         unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.span(16).cast()))) }

@@ -54,6 +54,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
 
     unsafe fn load_f16(self, from: Ptr<f16>) -> Self::V;
 
+    /// The unsigned integer that is each word's `field`th group of `BITS` bits.
+    unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> Self::V;
+
     /// # Safety
     /// Both runs lie inside their buffers, are the same or apart, and no other thread is using the target.
     #[inline(always)]

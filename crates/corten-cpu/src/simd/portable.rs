@@ -58,6 +58,12 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> F32x4 {
+        // SAFETY: the caller's promise.
+        F32x4(unsafe { from.cast::<[i32; 4]>().read() }.map(|word| (word >> (field * BITS) & ((1 << BITS) - 1)) as f32))
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(self, from: Ptr<f16>) -> F32x4 {
         // Moves the fields into place and corrects the exponent's bias. Packed weights are finite, so that is all.
         let widen = |bits: u16| f32::from_bits((i32::from(bits as i16) << 13) as u32 & 0x8fff_e000) * 2f32.powi(112);

@@ -7,3 +7,4 @@ mod movement;
 mod patterns;
 mod products;
 mod rounding;
+mod series;

@@ -3,6 +3,9 @@
 use alloc::vec::Vec;
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
 use crate::{Binary, DType, Expr, Result, Scalar, Tensor, Term, Type, Unary};
 
 /// `op(x)`, before rounding to `dtype`.
@@ -130,6 +133,14 @@ pub fn evaluate_expr(expr: &Expr, values: &mut Vec<Scalar>, input: impl Fn(usize
 }
 
 pub(super) fn map(expr: &Expr, inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
+    // Whole models of 16-bit weights fold through this one.
+    if let [(Term::Input(0), DType::F16), (Term::Cast(0), DType::F32)] = expr.terms() {
+        let halves = inputs[0].values::<f16>()?;
+        return Tensor::filled(DType::F32, shape, |bytes| {
+            halves.convert_to_f32_slice(bytemuck::cast_slice_mut(bytes));
+            Ok(())
+        });
+    }
     let inputs: Vec<(DType, &[u8])> = inputs.iter().map(|input| (input.dtype(), input.bytes())).collect();
     let mut values = Vec::new();
     Tensor::from_fn(expr.dtype(expr.result()), shape, |index| {

@@ -200,6 +200,11 @@ unsafe fn fetch<S: Simd>(simd: S, source: Source, inputs: &[Plane], slots: &Slot
             }
             (DType::F32, 1) => each!(block[i] = simd.load_first(within(i), patch.lanes)),
             (DType::F32, 0) => each!(block[i] = simd.splat(within(i).read())),
+            (DType::F16, 1) if patch.lanes == S::LANES => {
+                each!(
+                    block[i] = simd.load_f16(plane.moved(first + i.min(patch.count - 1) as isize * step).start.cast())
+                )
+            }
             _ => {
                 let staged = stage(plane.moved(first), step, patch);
                 each!(block[i] = simd.load(Ptr::of(&staged[i])));

@@ -1,11 +1,11 @@
 //! Elementwise maps. Those on `float32` run on a vector interpreter; the rest, which are mostly masks and indices,
-//! one element at a time.
+//! on a plainer one.
 
 mod code;
+mod general;
 mod interpreter;
 
-use corten_ir::reference::evaluate_expr;
-use corten_ir::{DType, Expr, Layout, Result, Scalar, Value};
+use corten_ir::{DType, Expr, Layout, Result, Value};
 
 pub(super) use self::code::{Code, summary};
 pub(super) use self::interpreter::Plane;
@@ -13,7 +13,7 @@ use super::copy::{Blocks, merge_axes};
 use super::{Frame, Kernel};
 use crate::axes::Axes;
 use crate::lowering::Lowering;
-use crate::ptr::{Ptr, Rows};
+use crate::ptr::Rows;
 use crate::simd::Simd;
 
 pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, expr: &Expr) -> Result<()> {
@@ -52,7 +52,7 @@ impl<S: Simd> Kernel for Map<S> {
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let shape = &frame.layouts[0].shape;
         let (blocks, outer) = (Blocks::of(shape, interpreter::BLOCK), shape.len() - 2);
-        let cycles = self.code.as_ref().map_or(16 * S::LANES * self.expr.terms().len(), Code::cycles);
+        let cycles = self.code.as_ref().map_or(2 * S::LANES * self.expr.terms().len(), Code::cycles);
         frame.team.share(blocks.count, frame.layouts[0].count().div_ceil(S::LANES) * cycles, &|tasks| {
             for (index, rows, columns) in tasks.map(|task| blocks.get(task)) {
                 let plane = |operand: usize| {
@@ -68,28 +68,11 @@ impl<S: Simd> Kernel for Map<S> {
                             let result = Rows { start: plane(0).start.cast(), stride: plane(0).down };
                             code.run(self.simd, |input| plane(input + 1), result, rows.len(), columns.len());
                         }
-                        None => self.run_scalar(
-                            &(0..self.dtypes.len()).map(plane).collect::<Vec<_>>(),
-                            rows.len(),
-                            columns.len(),
-                        ),
+                        None => general::run(&self.expr, plane, rows.len(), columns.len()),
                     }
                 }
             }
         });
         Ok(())
-    }
-}
-
-impl<S> Map<S> {
-    unsafe fn run_scalar(&self, planes: &[Plane], rows: usize, columns: usize) {
-        let (mut values, mut bytes, dtype) = (Vec::new(), [0; 8], planes[0].dtype);
-        for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
-            // SAFETY: the caller's promise.
-            let input = |number: usize| -> Scalar { unsafe { planes[number + 1].from(row, column).read() } };
-            evaluate_expr(&self.expr, &mut values, input).store(dtype, &mut bytes, 0);
-            // SAFETY: the caller's promise.
-            unsafe { planes[0].from(row, column).start.copy_from(Ptr::of(&bytes), dtype.size()) };
-        }
     }
 }

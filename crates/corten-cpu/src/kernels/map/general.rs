@@ -1,0 +1,168 @@
+//! Maps that `float32` cannot hold, such as masks, indices and casts. Each term is computed for a strip of elements
+//! at a time, as `i64` or `f64`, and rounded to its type as the reference does.
+
+use corten_ir::{Binary, DType, Expr, Scalar, Term, Unary, reference};
+use half::{bf16, f16};
+
+use super::Plane;
+use crate::axes::chunks;
+use crate::ptr::Ptr;
+
+const STRIP: usize = 64;
+
+/// One term's values: integers, or the bits of `f64`s.
+type Strip = [i64; STRIP];
+
+fn float(bits: i64) -> f64 {
+    f64::from_bits(bits as u64)
+}
+
+fn bits(float: f64) -> i64 {
+    float.to_bits() as i64
+}
+
+fn widen(scalar: Scalar) -> i64 {
+    if let Scalar::Int(integer) = scalar { integer as i64 } else { bits(scalar.float()) }
+}
+
+fn narrow(value: i64, dtype: DType) -> Scalar {
+    match dtype {
+        DType::U64 => Scalar::Int((value as u64).into()),
+        _ if dtype.is_float() => float(value).into(),
+        _ => value.into(),
+    }
+}
+
+/// Computes `rows` by `columns` elements of `planes[0]` from the other planes.
+///
+/// # Safety
+/// That many elements lie inside each plane, and no other thread is writing any of them.
+pub(super) unsafe fn run(expr: &Expr, planes: impl Fn(usize) -> Plane, rows: usize, columns: usize) {
+    let mut strips = vec![[0; STRIP]; expr.terms().len()];
+    // Strips run along the longer axis.
+    let turned = |plane: Plane| {
+        if columns < rows.min(STRIP) { Plane { down: plane.across, across: plane.down, ..plane } } else { plane }
+    };
+    let (rows, columns) = if columns < rows.min(STRIP) { (columns, rows) } else { (rows, columns) };
+    for (row, strip) in (0..rows).flat_map(|row| chunks(0..columns, STRIP).map(move |strip| (row, strip))) {
+        let plane = |operand: usize| turned(planes(operand)).from(row, strip.start);
+        for (position, &(term, dtype)) in expr.terms().iter().enumerate() {
+            let (earlier, own) = strips.split_at_mut(position);
+            let own = &mut own[0][..strip.len()];
+            match term {
+                // SAFETY: the caller's promise.
+                Term::Input(number) => unsafe { load(plane(number + 1), own) },
+                _ => compute(expr, term, dtype, earlier, own),
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { store(plane(0), &strips[expr.result()][..strip.len()]) };
+    }
+}
+
+unsafe fn load(plane: Plane, strip: &mut [i64]) {
+    unsafe fn each<T: Copy>(plane: Plane, strip: &mut [i64], widen: impl Fn(T) -> i64) {
+        for (at, value) in strip.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *value = widen(unsafe { plane.start.cast::<T>().offset(at as isize * plane.across).read() });
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match plane.dtype {
+            DType::I64 | DType::U64 | DType::F64 => each(plane, strip, |x: i64| x),
+            DType::I32 => each::<i32>(plane, strip, i64::from),
+            DType::U32 => each::<u32>(plane, strip, i64::from),
+            DType::U8 => each::<u8>(plane, strip, i64::from),
+            DType::I8 => each::<i8>(plane, strip, i64::from),
+            DType::Bool => each(plane, strip, |x: u8| (x != 0).into()),
+            DType::F32 => each(plane, strip, |x: f32| bits(x.into())),
+            DType::F16 => each(plane, strip, |x: f16| bits(x.to_f32().into())),
+            _ => strip.iter_mut().enumerate().for_each(|(at, value)| *value = widen(plane.from(0, at).read())),
+        }
+    }
+}
+
+unsafe fn store(plane: Plane, strip: &[i64]) {
+    unsafe fn each<T: Copy>(plane: Plane, strip: &[i64], narrow: impl Fn(i64) -> T) {
+        for (at, &value) in strip.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { plane.start.cast::<T>().offset(at as isize * plane.across).write(narrow(value)) };
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match plane.dtype {
+            DType::I64 | DType::U64 | DType::F64 => each(plane, strip, |x| x),
+            DType::I32 | DType::U32 => each(plane, strip, |x| x as u32),
+            DType::U8 | DType::I8 | DType::Bool => each(plane, strip, |x| x as u8),
+            DType::F32 => each(plane, strip, |x| float(x) as f32),
+            DType::F16 => each(plane, strip, |x| f16::from_f32(float(x) as f32)),
+            DType::BF16 => each(plane, strip, |x| bf16::from_f32(float(x) as f32)),
+            dtype => {
+                for (at, &value) in strip.iter().enumerate() {
+                    let mut bytes = [0; 8];
+                    narrow(value, dtype).store(dtype, &mut bytes, 0);
+                    plane.from(0, at).start.copy_from(Ptr::of(&bytes), dtype.size());
+                }
+            }
+        }
+    }
+}
+
+fn compute(expr: &Expr, term: Term, dtype: DType, earlier: &[Strip], own: &mut [i64]) {
+    let source = term.operands().last().map_or(dtype, |operand| expr.dtype(operand));
+    let (is_real, is_integer) = (source.is_float(), !source.is_float() && source != DType::U64);
+    macro_rules! each {
+        (|$($operand:ident),+| $value:expr) => {
+            for (at, own) in own.iter_mut().enumerate() {
+                $(let $operand = earlier[$operand][at];)+
+                *own = $value;
+            }
+        };
+    }
+    match term {
+        Term::Input(_) => {}
+        Term::Constant(constant) => return own.fill(widen(constant)),
+        Term::Select(condition, a, b) => return each!(|condition, a, b| if condition != 0 { a } else { b }),
+        Term::Cast(a) if is_integer && dtype == DType::Bool => each!(|a| (a != 0).into()),
+        Term::Cast(a) if is_integer && dtype.is_float() => each!(|a| bits(a as f64)),
+        Term::Cast(a) if is_integer || (is_real && dtype.is_float()) => each!(|a| a),
+        Term::Cast(a) => each!(|a| widen(narrow(a, source).cast(dtype))),
+        Term::Unary(Unary::Not, a) if dtype == DType::Bool => each!(|a| a ^ 1),
+        Term::Unary(op, a) => each!(|a| widen(reference::unary(op, narrow(a, source), dtype))),
+        Term::Binary(op, a, b) => match op {
+            Binary::Add if is_real => each!(|a, b| bits(float(a) + float(b))),
+            Binary::Sub if is_real => each!(|a, b| bits(float(a) - float(b))),
+            Binary::Mul if is_real => each!(|a, b| bits(float(a) * float(b))),
+            Binary::Div if is_real => each!(|a, b| bits(float(a) / float(b))),
+            Binary::Equal if is_real => each!(|a, b| (float(a) == float(b)).into()),
+            Binary::Less if is_real => each!(|a, b| (float(a) < float(b)).into()),
+            Binary::LessOrEqual if is_real => each!(|a, b| (float(a) <= float(b)).into()),
+            Binary::Add if is_integer => each!(|a, b| a.wrapping_add(b)),
+            Binary::Sub if is_integer => each!(|a, b| a.wrapping_sub(b)),
+            Binary::Mul if is_integer => each!(|a, b| a.wrapping_mul(b)),
+            Binary::And if is_integer => each!(|a, b| a & b),
+            Binary::Or if is_integer => each!(|a, b| a | b),
+            Binary::Xor if is_integer => each!(|a, b| a ^ b),
+            Binary::ShiftRight if is_integer => each!(|a, b| a >> (b as u64).min(63)),
+            Binary::Equal if is_integer => each!(|a, b| (a == b).into()),
+            Binary::Less if is_integer => each!(|a, b| (a < b).into()),
+            Binary::LessOrEqual if is_integer => each!(|a, b| (a <= b).into()),
+            _ => each!(|a, b| widen(reference::binary(op, narrow(a, source), narrow(b, source)))),
+        },
+    }
+    round(dtype, own);
+}
+
+fn round(dtype: DType, strip: &mut [i64]) {
+    let mut each = |round: fn(i64) -> i64| strip.iter_mut().for_each(|value| *value = round(*value));
+    match dtype {
+        DType::I64 | DType::U64 | DType::F64 => {}
+        DType::Bool => each(|x| (x != 0).into()),
+        DType::I32 => each(|x| (x as i32).into()),
+        DType::U32 => each(|x| (x as u32).into()),
+        DType::F32 => each(|x| bits((float(x) as f32).into())),
+        _ => strip.iter_mut().for_each(|value| *value = widen(narrow(*value, dtype).cast(dtype))),
+    }
+}

@@ -1,0 +1,131 @@
+//! Recurrent cells: each step is a product with packed weights, then the map interpreter on its result.
+
+use std::sync::Arc;
+
+use corten_ir::{CellStep, DType, Graph, Layout, Result, Strided, Value};
+
+use super::epilogue::Sink;
+use super::gather::contiguous_as;
+use super::map::{Code, Plane};
+use super::pack::Packed;
+use super::tile::{self, Left, Prefetch};
+use super::{Frame, Kernel, with_adjacent_columns};
+use crate::axes::chunks;
+use crate::lowering::Lowering;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::Simd;
+
+/// This many entries of a batch go through all steps together.
+const BAND: usize = 48;
+
+pub(super) fn supports(graph: &Graph, value: Value, cell: &[CellStep]) -> bool {
+    let compiles =
+        |step: &CellStep| if let CellStep::Update(_, expr) = step { Code::compile(expr).is_some() } else { true };
+    let is_packable = |&weights: &Value| graph[weights].is_constant;
+    graph.dtype(value) == DType::F32 && graph[value].inputs[2..].iter().all(is_packable) && cell.iter().all(compiles)
+}
+
+pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, cell: &[CellStep]) -> Result<()> {
+    let graph = lowering.graph;
+    let (mut weights, mut steps, mut products) = (graph[value].inputs[2..].iter(), Vec::new(), 0);
+    for step in cell {
+        steps.push(match step {
+            CellStep::Multiply(state) => {
+                let weights = *weights.next().expect("the builder counted the weights");
+                let shape = graph.shape(weights);
+                let (matrix, (root, layout)) = ([shape[0].clone(), &shape[1] * &shape[2]], graph.viewed(weights));
+                let viewed = layout.reshape(&matrix, &graph.guards).map(|layout| (root, layout));
+                let (root, layout) = viewed.unwrap_or((weights, Layout::dense(&matrix)));
+                let columns = products..products + graph.guards.pin(&matrix[1]) as usize;
+                products = columns.end;
+                Step::Multiply { state: *state, weights: Packed::of_constant(lowering, root, &layout, 0)?, columns }
+            }
+            CellStep::Update(state, expr) => Step::Update(*state, Code::compile(expr).expect("it compiled before")),
+        });
+    }
+    let sequence = lowering.operand_fitting(graph[value].inputs[0], with_adjacent_columns)?;
+    let first = lowering.operand_fitting(graph[value].inputs[1], contiguous_as(graph.shape(graph[value].inputs[1])))?;
+    let history = lowering.target(value, contiguous_as(graph.shape(value)));
+    lowering.emit(Some(value), vec![history, sequence, first], Recurrent { simd: lowering.simd, steps, products });
+    Ok(())
+}
+
+enum Step {
+    Multiply { state: usize, weights: Arc<Packed>, columns: std::ops::Range<usize> },
+    Update(usize, Code),
+}
+
+/// Operands: the history `[steps, batch, states, width]`, the sequence `[steps, batch, given, width]` and the first
+/// states `[batch, states, width]`.
+struct Recurrent<S> {
+    simd: S,
+    steps: Vec<Step>,
+    /// The width of all products together.
+    products: usize,
+}
+
+impl<S: Simd> Recurrent<S> {
+    /// Runs the cell once on `rows` rows of `states`, in place. `given` is the sequence's first lane for those rows.
+    unsafe fn advance(&self, frame: &Frame, given: Rows, states: Rows, rows: usize) {
+        let ([_, _, state_count, width], [_, _, given_count, _]) = (frame.shape(0), frame.shape(1));
+        let (products, [_, _, per_lane]) = (Rows::dense(frame.scratch(0), self.products), frame.strides(1));
+        let lane = |lane: usize| match lane.checked_sub(given_count) {
+            None => Plane::of(given).moved(lane as isize * per_lane),
+            Some(state) if state < state_count => Plane::of(states.from(0, state * width)),
+            Some(later) => Plane::of(products.from(0, (later - state_count) * width)),
+        };
+        for step in &self.steps {
+            match step {
+                // SAFETY: the caller's promise; the result is one of the lanes, which do not overlap.
+                Step::Update(state, code) => unsafe {
+                    code.run(self.simd, lane, states.from(0, state * width), rows, width)
+                },
+                Step::Multiply { state, weights, columns } => {
+                    let offsets: [isize; BAND] = std::array::from_fn(|row| row as isize * states.stride);
+                    let start = states.at(0, state * width);
+                    let left = Left { start, rows: &offsets[..rows], taps: &[0], depth: width, stride: 1 };
+                    let cycles = (rows + 1) * width * columns.len() / S::LANES;
+                    frame.team.share(columns.len().div_ceil(S::PANEL), cycles, &|tasks| {
+                        for index in tasks {
+                            let panel = weights.panel::<S>(0, index);
+                            let scale = weights.terms::<S>(0, index).map(|terms| Ptr::of(&terms.unscale));
+                            let sink =
+                                Sink { scale, ..Sink::plain(products.from(0, columns.start + index * S::PANEL)) };
+                            // SAFETY: the caller's promise; each task has its own columns of the products.
+                            unsafe { tile::multiply(self.simd, &left, panel, &sink, &mut Prefetch::nothing(panel)) };
+                        }
+                    });
+                }
+            }
+        }
+    }
+}
+
+impl<S: Simd> Kernel for Recurrent<S> {
+    fn describe(&self) -> String {
+        "recurrent".to_owned()
+    }
+
+    fn scratch(&self, layouts: &[Strided]) -> usize {
+        layouts[0].shape[1].min(BAND) * self.products
+    }
+
+    unsafe fn run(&self, frame: &Frame) -> Result<()> {
+        let ([steps, batch, states, width], [per_step, per_entry]) = (frame.shape(0), frame.strides(1));
+        let kept = states * width;
+        for band in chunks(0..batch, BAND) {
+            let mut before = frame.first::<f32>(2).add(band.start * kept);
+            for step in 0..steps {
+                let now = frame.first::<f32>(0).add((step * batch + band.start) * kept);
+                let given = Rows { start: frame.first::<f32>(1).offset(step as isize * per_step), stride: per_entry };
+                // SAFETY: the caller's promise; these are the band's rows at this step and the one before.
+                unsafe {
+                    now.copy_from(before, band.len() * kept);
+                    self.advance(frame, given.from(band.start, 0), Rows::dense(now, kept), band.len());
+                }
+                before = now;
+            }
+        }
+        Ok(())
+    }
+}
