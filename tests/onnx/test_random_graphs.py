@@ -22,7 +22,7 @@ SOAK = """
 import sys, numpy as np, corten
 model, rng = corten.load(sys.argv[1]), np.random.default_rng(0)
 for call in range(10_000):
-    model.run({"x": rng.standard_normal((1, 4, *rng.integers(1, 40, 2)), dtype=np.float32)})
+    model.run({"x": rng.standard_normal((1, 4, *rng.integers(2, [200, 20])), dtype=np.float32)})
     if call % 2000 == 1999:
         print(open("/proc/self/statm").read().split()[1])
 """

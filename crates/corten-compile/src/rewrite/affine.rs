@@ -49,7 +49,7 @@ fn absorb(graph: &mut Graph, source: Biased, map: Value, number: usize) -> Resul
     let Some(constant) = per_channel(graph, other, map)? else { return Ok(None) };
     let product = match op {
         Binary::Add | Binary::Sub => source.product,
-        Binary::Mul | Binary::Div if is_tame(graph, constant, op)? => {
+        Binary::Mul | Binary::Div if !is_packed(graph, source.product) && is_tame(graph, constant, op)? => {
             let product = graph[source.product].clone();
             let weights = graph.binary(op, product.inputs[1], constant)?;
             graph.add_like(&product, &[product.inputs[0], weights])?
@@ -74,6 +74,11 @@ fn per_channel(graph: &mut Graph, operand: Operand, map: Value) -> Result<Option
     }
     let vector = graph.view(root, Layout::new(vec![channels.clone()], vec![step.clone()], layout.offset.clone()))?;
     Ok(graph[vector].is_constant.then_some(vector))
+}
+
+/// Scaled weights would no longer be codes that a kernel can keep small.
+fn is_packed(graph: &Graph, product: Value) -> bool {
+    matches!(graph[graph.viewed(graph[product].inputs[1]).0].op, Op::Unpack { .. })
 }
 
 /// Whether weights can take this factor or divisor without overflowing where the unfolded graph would not.
