@@ -69,6 +69,9 @@ impl Split {
 
     #[inline]
     pub fn part(self, index: usize) -> Range<usize> {
+        if self.parts == 1 {
+            return 0..self.len;
+        }
         let edge = |index: usize| (self.len.div_ceil(self.unit) * index / self.parts * self.unit).min(self.len);
         edge(index)..edge(index + 1)
     }

@@ -55,7 +55,8 @@ impl<'a, S: Simd> Lowering<'a, S> {
             self.stores[store].storage = Storage::Output(number);
         }
         let outputs = graph.outputs.iter().map(|&output| graph[output].ty.clone()).collect();
-        Ok(CpuProgram::new(self.stores, self.steps, outputs, self.shared.clone()))
+        let steps = kernels::link(self.steps, &mut self.stores, &graph.guards, self.shared.threads);
+        Ok(CpuProgram::new(self.stores, steps, outputs, self.shared.clone()))
     }
 
     /// Adds the steps that compute `value`, unless that has been done.

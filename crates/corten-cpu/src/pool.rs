@@ -1,68 +1,78 @@
 //! The process's one thread pool.
 //!
 //! A step's tasks are dealt out in contiguous runs, so a thread tends to get the rows that it wrote in the step before.
-//! Whoever finishes early steals from the far end of another's run. The caller works too, and never waits for a
-//! worker that has not started, so a sleeping or descheduled one costs nothing.
+//! In a long step, whoever finishes early steals from the far end of another's run. The caller works too, and takes
+//! over the run of a worker that has not started, so a sleeping or descheduled one costs nothing.
+//!
+//! Passing a cache line between cores can take a quarter of a microsecond, so each worker has a single line through
+//! which it gets its tasks and reports back.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::ptr::Ptr;
+
 /// How long an idle worker spins before it sleeps: enough to bridge the gap between two calls in a loop.
 const SPIN: Duration = Duration::from_micros(200);
 /// A step of fewer cycles than this is done sooner than another core could join in.
 const WORTH_SHARING: usize = 6_000;
+/// In a run of fewer cycles than this, looking for tasks to steal loses more than it evens out.
+const WORTH_STEALING: usize = 100_000;
 const MOST_THREADS: usize = 1024;
-
-/// The gate's fields: how many workers are inside, whether more may enter, the team's size and the job's number.
-const INSIDE: u64 = (1 << 15) - 1;
-const OPEN: u64 = 1 << 15;
-const SIZE_SHIFT: u32 = 16;
-const JOB_SHIFT: u32 = 32;
 
 type Work<'a> = dyn Fn(&mut Tasks) + Sync + 'a;
 
-/// One thread's share of a job, on cache lines of its own.
+#[derive(Clone, Copy)]
+struct Job {
+    work: *const Work<'static>,
+    threads: usize,
+    steals: bool,
+}
+
+/// One thread's share of a job.
 #[derive(Default)]
 #[repr(align(128))]
 struct Lane {
-    /// The first task left in the low half, and the end in the high half.
-    tasks: AtomicU64,
+    /// The first task left in the low half, then the end, then [`Lane::BUSY`].
+    state: AtomicU64,
+    job: UnsafeCell<Option<Job>>,
 }
 
+// SAFETY: `job` is written only by the holder of `Pool::workers` while the lane is empty and not busy, and read only
+// by the lane's worker while it is busy. What it points to is `Sync`.
+unsafe impl Sync for Lane {}
+
 impl Lane {
-    fn deal(&self, tasks: Range<usize>) {
-        self.tasks.store(tasks.start as u64 | (tasks.end as u64) << 32, Relaxed);
+    /// The lane's worker has joined the job and not yet left it.
+    const BUSY: u64 = 1 << 63;
+    const MOST_TASKS: usize = (1 << 31) - 1;
+
+    fn left(state: u64) -> Range<usize> {
+        state as u32 as usize..(state >> 32) as usize & Self::MOST_TASKS
+    }
+
+    fn holding(tasks: Range<usize>) -> u64 {
+        tasks.start as u64 | (tasks.end as u64) << 32
     }
 
     fn take(&self, from_front: bool) -> Option<usize> {
-        let shrink = |left: u64| {
-            ((left as u32) < (left >> 32) as u32).then(|| if from_front { left + 1 } else { left - (1 << 32) })
-        };
-        let left = self.tasks.fetch_update(Relaxed, Relaxed, shrink).ok()?;
-        Some(if from_front { left as u32 as usize } else { (left >> 32) as usize - 1 })
+        let shrink =
+            |state| (!Self::left(state).is_empty()).then(|| if from_front { state + 1 } else { state - (1 << 32) });
+        let left = Self::left(self.state.fetch_update(Acquire, Acquire, shrink).ok()?);
+        Some(if from_front { left.start } else { left.end - 1 })
     }
 }
 
-#[repr(align(128))]
-struct Door {
-    gate: AtomicU64,
-    work: UnsafeCell<Option<*const Work<'static>>>,
-}
-
-// SAFETY: `work` is written only by the holder of `Pool::workers` while the gate is shut and empty, and read only by
-// workers inside the gate. What it points to is `Sync`.
-unsafe impl Sync for Door {}
-
 struct Pool {
     process: u32,
-    door: Door,
     lanes: Box<[Lane]>,
     asleep: Box<[AtomicBool]>,
     panicked: AtomicBool,
@@ -82,7 +92,6 @@ impl Pool {
             }
             let fresh = Box::leak(Box::new(Self {
                 process,
-                door: Door { gate: AtomicU64::new(0), work: UnsafeCell::new(None) },
                 lanes: (0..MOST_THREADS).map(|_| Lane::default()).collect(),
                 asleep: (0..MOST_THREADS).map(|_| AtomicBool::new(false)).collect(),
                 panicked: AtomicBool::new(false),
@@ -94,60 +103,57 @@ impl Pool {
     }
 
     fn serve(&self, worker: usize) -> ! {
-        let mut served = 0;
+        let lane = &self.lanes[worker];
         loop {
-            let gate = self.enter(worker, served);
-            served = gate >> JOB_SHIFT;
-            // SAFETY: this worker is inside the gate, so the job's owner is waiting and its closure is alive.
-            let work = unsafe { &*(*self.door.work.get()).expect("an open gate has work") };
-            let mut tasks = Tasks::shared(&self.lanes[..team_size(gate)], worker);
+            let own = self.join(worker);
+            // SAFETY: the lane is busy, so the job's owner is waiting and its closure is alive.
+            let (job, work) = unsafe { (*lane.job.get()).map(|job| (job, &*job.work)).expect("tasks come with a job") };
+            // The closure's captures lie around it on the caller's stack. Asked for together, they arrive together.
+            let captures = Ptr::new(job.work.cast::<u8>().cast_mut(), 0);
+            (-4..12).for_each(|line| captures.offset(64 * line).prefetch());
+            let mut tasks = Tasks::new(&self.lanes[..job.threads], worker, own, job.steals);
             if catch_unwind(AssertUnwindSafe(|| work(&mut tasks))).is_err() {
                 self.panicked.store(true, Relaxed);
             }
-            self.door.gate.fetch_sub(1, Release);
+            // Tasks that `work` declined to draw go with the flag.
+            lane.state.store(0, Release);
         }
     }
 
-    /// Waits for a job that is not `served`, and joins it.
-    fn enter(&self, worker: usize, served: u64) -> u64 {
-        let invites = |gate: u64| gate & OPEN != 0 && gate >> JOB_SHIFT != served && worker < team_size(gate);
-        let mut since = None;
+    /// Waits until the worker's lane has tasks, marks it busy, and returns the tasks that it then had.
+    fn join(&self, worker: usize) -> Range<usize> {
+        let (state, mut since) = (&self.lanes[worker].state, None);
+        let claim = |state: u64| (!Lane::left(state).is_empty()).then_some(state | Lane::BUSY);
         loop {
             for _ in 0..64 {
-                if let Ok(gate) =
-                    self.door.gate.fetch_update(Acquire, Relaxed, |gate| invites(gate).then_some(gate + 1))
-                {
-                    return gate;
+                if let Ok(state) = state.fetch_update(Acquire, Relaxed, claim) {
+                    return Lane::left(state);
                 }
                 std::hint::spin_loop();
             }
             if since.get_or_insert_with(Instant::now).elapsed() > SPIN {
-                self.asleep[worker].store(true, SeqCst);
-                if !invites(self.door.gate.load(SeqCst)) {
-                    thread::park();
-                }
-                self.asleep[worker].store(false, Relaxed);
+                // A caller that just misses this flag does that one step without the worker, and wakes it for the next.
+                self.asleep[worker].store(true, Relaxed);
+                thread::park();
                 since = None;
             }
         }
     }
 }
 
-fn team_size(gate: u64) -> usize {
-    usize::from((gate >> SIZE_SHIFT) as u16)
-}
-
 /// The threads that work on one run.
 pub(crate) struct Team {
     pool: Option<(&'static Pool, MutexGuard<'static, Vec<Thread>>)>,
     size: usize,
+    /// Two threads must not deal tasks at once.
+    one_caller: PhantomData<*const ()>,
 }
 
 impl Team {
     /// Up to `threads` threads. While another run has the pool, the caller works alone: the cores are busy anyway.
     pub fn gather(threads: usize) -> Self {
         let pool = (threads > 1).then(Pool::get).and_then(|pool| Some((pool, pool.workers.try_lock()?)));
-        let Some((pool, mut workers)) = pool else { return Self { pool: None, size: 1 } };
+        let Some((pool, mut workers)) = pool else { return Self { pool: None, size: 1, one_caller: PhantomData } };
         while workers.len() + 1 < threads.min(MOST_THREADS) {
             let worker = workers.len() + 1;
             let Ok(handle) = thread::Builder::new().name(format!("corten-{worker}")).spawn(move || pool.serve(worker))
@@ -156,7 +162,7 @@ impl Team {
             };
             workers.push(handle.thread().clone());
         }
-        Self { size: threads.min(workers.len() + 1), pool: Some((pool, workers)) }
+        Self { size: threads.min(workers.len() + 1), pool: Some((pool, workers)), one_caller: PhantomData }
     }
 
     pub fn size(&self) -> usize {
@@ -166,36 +172,45 @@ impl Team {
     /// Has `work` called on some of the team's threads, which between them draw each of `0..count` once.
     /// `cycles` is a rough cost of the whole.
     pub fn share(&self, count: usize, cycles: usize, work: &Work) {
-        let size = self.size.min(count).min(1 + cycles / WORTH_SHARING);
-        let Some((pool, workers)) = self.pool.as_ref().filter(|_| size > 1 && u32::try_from(count).is_ok()) else {
-            return work(&mut Tasks { worker: 0, alone: 0..count, lanes: &[], victim: 0 });
+        let threads = self.size.min(count).min(1 + cycles / WORTH_SHARING);
+        let Some((pool, workers)) = self.pool.as_ref().filter(|_| threads > 1 && count <= Lane::MOST_TASKS) else {
+            return work(&mut Tasks::new(&[], 0, 0..count, false));
         };
-        let (lanes, gate) = (&pool.lanes[..size], &pool.door.gate);
-        for (worker, lane) in lanes.iter().enumerate() {
-            lane.deal((count * worker).div_ceil(size)..(count * (worker + 1)).div_ceil(size));
+        let (lanes, steals) = (&pool.lanes[..threads], cycles / threads >= WORTH_STEALING);
+        let run = |worker: usize| (count * worker).div_ceil(threads)..(count * (worker + 1)).div_ceil(threads);
+        // SAFETY: only the lifetime is erased, and this function neither returns nor unwinds while a lane is busy.
+        let erased = unsafe { std::mem::transmute::<*const Work, *const Work<'static>>(work) };
+        let job = Job { work: erased, threads, steals };
+        for (worker, lane) in lanes.iter().enumerate().skip(usize::from(!steals)) {
+            // SAFETY: this team holds the pool, and the last job left every lane empty and not busy.
+            unsafe { *lane.job.get() = Some(job) };
+            lane.state.store(Lane::holding(run(worker)), Release);
         }
-        // SAFETY: the gate is shut and empty, and this team holds the pool. The lifetime is erased, but this function
-        // does not return or unwind until the gate is shut and empty again.
-        unsafe { *pool.door.work.get() = Some(std::mem::transmute::<*const Work, *const Work<'static>>(work)) };
-        let job = (gate.load(Relaxed) >> JOB_SHIFT) + 1;
-        gate.store(job << JOB_SHIFT | (size as u64) << SIZE_SHIFT | OPEN, SeqCst);
-        for (asleep, thread) in pool.asleep[1..size].iter().zip(workers.iter()) {
-            if asleep.load(SeqCst) && asleep.swap(false, Relaxed) {
+        for (asleep, thread) in pool.asleep[1..threads].iter().zip(workers.iter()) {
+            if asleep.load(Relaxed) && asleep.swap(false, Relaxed) {
                 thread.unpark();
             }
         }
-
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut Tasks::shared(lanes, 0))));
-        gate.fetch_and(!OPEN, Relaxed);
-        for spins in 0u64.. {
-            match gate.load(Acquire) & INSIDE {
-                0 => break,
-                _ if spins < 2_000 => std::hint::spin_loop(),
-                _ => thread::yield_now(),
-            }
-        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut Tasks::new(lanes, 0, run(0), steals))));
+        lanes.iter().for_each(close);
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
         assert!(!(pool.panicked.load(Relaxed) && pool.panicked.swap(false, Relaxed)), "a worker panicked");
+    }
+}
+
+/// Waits for a lane's worker to leave, and withdraws any tasks that it might still join for.
+fn close(lane: &Lane) {
+    for spins in 0u64.. {
+        match lane.state.load(Acquire) {
+            state if state & Lane::BUSY != 0 && spins < 2_000 => std::hint::spin_loop(),
+            state if state & Lane::BUSY != 0 => thread::yield_now(),
+            state
+                if Lane::left(state).is_empty() || lane.state.compare_exchange(state, 0, Acquire, Relaxed).is_ok() =>
+            {
+                return;
+            }
+            _ => {}
+        }
     }
 }
 
@@ -203,15 +218,27 @@ impl Team {
 pub(crate) struct Tasks<'a> {
     /// Below the team's size, and different for each thread.
     pub worker: usize,
-    alone: Range<usize>,
+    /// The last task of the run that this thread was dealt.
+    pub last_dealt: usize,
+    /// Tasks that no other thread will take.
+    private: Range<usize>,
     lanes: &'a [Lane],
-    /// How many lanes, counting on from its own, this thread has emptied.
-    victim: usize,
+    steals: bool,
+    /// How many lanes, counting on from its own, this thread is done with.
+    visited: usize,
 }
 
 impl<'a> Tasks<'a> {
-    fn shared(lanes: &'a [Lane], worker: usize) -> Self {
-        Self { worker, alone: 0..0, lanes, victim: 0 }
+    fn new(lanes: &'a [Lane], worker: usize, dealt: Range<usize>, steals: bool) -> Self {
+        let (last_dealt, private) = (dealt.end.saturating_sub(1), if steals { 0..0 } else { dealt });
+        Self {
+            worker,
+            last_dealt,
+            private,
+            lanes: if steals || worker == 0 { lanes } else { &[] },
+            steals,
+            visited: usize::from(!steals),
+        }
     }
 }
 
@@ -219,14 +246,17 @@ impl Iterator for Tasks<'_> {
     type Item = usize;
 
     fn next(&mut self) -> Option<usize> {
-        while self.victim < self.lanes.len() {
-            let lane = &self.lanes[(self.worker + self.victim) % self.lanes.len()];
-            if let Some(task) = lane.take(self.victim == 0) {
+        while self.private.is_empty() && self.visited < self.lanes.len() {
+            let lane = &self.lanes[(self.worker + self.visited) % self.lanes.len()];
+            if !self.steals {
+                let unclaimed = |state: u64| (state & Lane::BUSY == 0 && state != 0).then_some(0);
+                self.private = lane.state.fetch_update(Acquire, Acquire, unclaimed).map_or(0..0, Lane::left);
+            } else if let Some(task) = lane.take(self.visited == 0) {
                 return Some(task);
             }
-            self.victim += 1;
+            self.visited += 1;
         }
-        self.alone.next()
+        self.private.next()
     }
 }
 
@@ -243,10 +273,14 @@ mod tests {
                 scope.spawn(move || {
                     for count in 0..200 {
                         let runs: Vec<AtomicUsize> = (0..count).map(|_| AtomicUsize::new(0)).collect();
-                        Team::gather(threads).share(count, usize::MAX, &|tasks| {
-                            assert!(tasks.worker < threads);
-                            tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed));
-                        });
+                        Team::gather(threads).share(
+                            count,
+                            if count % 2 == 0 { usize::MAX } else { WORTH_STEALING },
+                            &|tasks| {
+                                assert!(tasks.worker < threads);
+                                tasks.for_each(|task| _ = runs[task].fetch_add(1, Relaxed));
+                            },
+                        );
                         assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
                     }
                 });

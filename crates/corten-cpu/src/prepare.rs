@@ -1,7 +1,7 @@
 //! Rewrites nodes into the forms that the kernels take.
 
 use corten_compile::rewrite;
-use corten_ir::{Dim, Graph, Op, PadMode, Reduction, Result, Value, Window};
+use corten_ir::{Binary, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
 
 use crate::kernels::{Method, method};
 use crate::simd::Simd;
@@ -19,6 +19,9 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
                     Window { strides: window.strides, dilations: window.dilations, ..Window::new(&window.kernel) };
                 graph.conv(padded, node.inputs[1], unpadded, groups)
             }
+            Op::Conv { groups: 1, .. } if method::<S>(graph, value) == Method::Product => {
+                Ok(gate_the_weights(graph, value)?.unwrap_or(value))
+            }
             Op::Pool { reduction, window } => pool_in_planes(graph, reduction, node.inputs[0], window),
             Op::Reduce { reduction, axes } => {
                 let runs = axes.chunk_by(|&a, &b| graph.shape(node.inputs[0])[a + 1..b].iter().all(|size| size.is(1)));
@@ -34,6 +37,26 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
             _ => Ok(value),
         }
     })
+}
+
+/// Moves a factor per channel, as from squeeze-and-excite, from a large image onto the few weights that read it.
+fn gate_the_weights(graph: &mut Graph, conv: Value) -> Result<Option<Value>> {
+    let (node, last) = (graph[conv].clone(), graph.rank(conv) - 1);
+    let (gated, weights) = (&graph[node.inputs[0]], node.inputs[1]);
+    let (Op::Map(expr), &[a, b]) = (&gated.op, &gated.inputs[..]) else { return Ok(None) };
+    let per_channel = |gate: Value| graph.viewed(gate).1.strides[..last].iter().all(|stride| stride.is(0));
+    let is_product =
+        matches!(expr.terms(), [(Term::Input(_), _), (Term::Input(_), _), (Term::Binary(Binary::Mul, ..), _)]);
+    let Some((image, gate)) = [(a, b), (b, a)].into_iter().find(|&(_, gate)| is_product && per_channel(gate)) else {
+        return Ok(None);
+    };
+    if graph.guards.less(graph.count(image), graph.count(weights) * 8) {
+        return Ok(None);
+    }
+    let channels = graph.shape(gate)[last].clone();
+    let column = graph.view(gate, Layout::dense(&[channels, Dim::ONE]))?;
+    let weights = graph.binary(Binary::Mul, weights, column)?;
+    graph.add_like(&node, &[image, weights]).map(Some)
 }
 
 /// Pools the first of more than two spatial axes on its own, with the others taken as channels.

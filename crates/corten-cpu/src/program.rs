@@ -19,6 +19,8 @@ pub(crate) enum Storage {
     Input(usize),
     Weight(Arc<Pages>),
     Arena,
+    /// Never whole in memory: a chain keeps a few lines of it per thread.
+    Windows,
     Output(usize),
 }
 
@@ -140,13 +142,25 @@ impl Program for CpuProgram {
                 }
                 Storage::Weight(pages) => pages.start(),
                 Storage::Arena => Ptr::new(arena.start::<u8>().add(offset).span(0), len),
+                Storage::Windows => Ptr::of(&[]),
                 Storage::Output(number) => Ptr::of_mut(&mut results[*number]),
             });
         }
         let scratch = arena.start::<u8>().add(binding.scratch_offset);
-        let outcome = self.steps.iter().zip(&binding.layouts).try_for_each(|(step, layouts)| {
+        let outcome = self.steps.iter().zip(&binding.layouts).enumerate().try_for_each(|(index, (step, layouts))| {
+            let later = (&self.steps[index + 1..], &binding.layouts[index + 1..]);
             let (operands, scratch_each) = (&step.operands[..], binding.scratch_each);
-            let frame = Frame { team: &team, symbols, layouts, operands, starts: &starts, scratch, scratch_each };
+            let frame = Frame {
+                team: &team,
+                symbols,
+                layouts,
+                operands,
+                starts: &starts,
+                scratch,
+                scratch_each,
+                later,
+                windows: [None; 2],
+            };
             // SAFETY: `bind` checked the operands against their stores, and the stores against each other. Steps write
             // only to the arena and the results, which this run holds alone.
             unsafe { step.kernel.run(&frame) }.map_err(|error| {

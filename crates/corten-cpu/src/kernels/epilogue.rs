@@ -242,11 +242,23 @@ impl Sink {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(scale) = self.scale {
-                each!(|_row, sum, at, count| *sum = *sum * simd.load_first(scale.add(at), count));
-            }
-            if let Some(bias) = self.bias {
-                each!(|_row, sum, at, count| *sum = *sum + simd.load_first(bias.add(at), count));
+            if self.scale.is_some() || self.bias.is_some() {
+                let (mut scales, mut biases) = ([simd.splat(1.0); N], [simd.splat(-0.0); N]);
+                for (table, vectors) in [(self.scale, &mut scales), (self.bias, &mut biases)] {
+                    for (index, vector) in vectors.iter_mut().enumerate() {
+                        if let Some(table) = table {
+                            *vector = simd.load_first(
+                                table.add(column + index * S::LANES),
+                                if index + 1 < N { S::LANES } else { lanes },
+                            );
+                        }
+                    }
+                }
+                for vectors in &mut sums {
+                    for (index, sum) in vectors.iter_mut().enumerate() {
+                        *sum = sum.mul_add(scales[index], biases[index]);
+                    }
+                }
             }
             if let Some(addend) = self.addend {
                 each!(|row, sum, at, count| *sum = *sum + simd.load_first(addend.at(row, at), count));

@@ -3,6 +3,7 @@
 //! A kernel is a `lower` function, which picks its operands' layouts and packs its weights, and a [`Kernel`] that runs.
 
 mod attention;
+mod chain;
 mod codes;
 mod copy;
 mod epilogue;
@@ -22,10 +23,11 @@ mod winograd;
 
 use corten_ir::{DType, Graph, Op, PadMode, Result, Strided, Value, bail};
 
+pub(crate) use self::chain::link;
 pub(crate) use self::copy::{copy, place_within};
 use crate::lowering::Lowering;
 use crate::pool::Team;
-use crate::program::Operand;
+use crate::program::{Operand, Step};
 use crate::ptr::{Ptr, Rows};
 use crate::simd::Simd;
 
@@ -126,6 +128,16 @@ pub(crate) trait Kernel: Send + Sync + 'static {
         0
     }
 
+    /// Where the weights start that one of `threads` threads will stream first, for an earlier step to prefetch.
+    fn first_weights(&self, _layouts: &[Strided], _worker: usize, _threads: usize) -> Option<Ptr<u8>> {
+        None
+    }
+
+    /// The kernel as a part of a chain, if it can be one.
+    fn as_stage(&self) -> Option<&dyn chain::Stage> {
+        None
+    }
+
     /// Whether the result may take the place of this operand, if the two have the same layout.
     fn may_overwrite(&self, _operand: usize) -> bool {
         false
@@ -147,6 +159,10 @@ pub(crate) struct Frame<'a> {
     pub starts: &'a [Ptr<u8>],
     pub scratch: Ptr<u8>,
     pub scratch_each: usize,
+    /// The steps after this one, and their operands' layouts.
+    pub later: (&'a [Step], &'a [Vec<Strided>]),
+    /// Within a chain, where the first two operands start instead.
+    pub windows: [Option<Ptr<u8>>; 2],
 }
 
 // SAFETY: threads share a frame only to read these fields, and none of them calls the team.
@@ -156,7 +172,8 @@ impl Frame<'_> {
     /// The first element of an operand whose elements are `size` bytes long.
     #[inline]
     pub fn first_byte(&self, operand: usize, size: usize) -> Ptr<u8> {
-        self.starts[self.operands[operand].store].offset(self.layouts[operand].offset * size as isize)
+        let window = self.windows.get(operand).copied().flatten();
+        window.unwrap_or(self.starts[self.operands[operand].store]).offset(self.layouts[operand].offset * size as isize)
     }
 
     #[inline]
@@ -180,6 +197,12 @@ impl Frame<'_> {
     #[inline]
     pub fn strides<const N: usize>(&self, operand: usize) -> [isize; N] {
         std::array::from_fn(|axis| self.layouts[operand].strides[axis])
+    }
+
+    /// The weights that a thread will stream next, if that is within a few steps.
+    pub fn upcoming_weights(&self, worker: usize) -> Option<Ptr<u8>> {
+        let mut soon = self.later.0.iter().zip(self.later.1).take(6);
+        soon.find_map(|(step, layouts)| step.kernel.first_weights(layouts, worker, self.team.size()))
     }
 
     /// One thread's scratch memory, which starts on a cache line.

@@ -94,6 +94,7 @@ unsafe fn pack_block<S: Simd>(
 pub(super) struct Packed {
     pages: Pages,
     pub format: Format,
+    groups: usize,
     depth: usize,
     columns: usize,
     /// Present if the columns were scaled for [`paired`] products.
@@ -105,20 +106,22 @@ pub(super) type Fill<'a> = dyn Fn(usize, Range<usize>, &mut [f32]) + Sync + 'a;
 
 impl Packed {
     /// Packs the constant `root`, read through `layout` as `[groups.., rows.., columns]`, once for all plans.
+    /// Each row of the left operand lies in this many `runs`.
     pub fn of_constant<S: Simd>(
         lowering: &Lowering<S>,
         root: Value,
         layout: &Layout,
         group_rank: usize,
+        runs: usize,
     ) -> Result<Arc<Self>> {
         let (simd, graph) = (lowering.simd, lowering.graph);
-        lowering.shared.weights.get_or_prepare((graph[root].fingerprint, layout, group_rank), || {
+        lowering.shared.weights.get_or_prepare((graph[root].fingerprint, layout, group_rank, runs), || {
             let (tensor, layout) = (graph.fold(root)?, layout.evaluate(&[]));
             let first = Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset);
             let matrix = |group| Matrix::of(first, &layout, group_rank, group);
             let shape =
                 [Axes::of(&layout, ..group_rank).count(), matrix(0).rows.count(), layout.shape[layout.shape.len() - 1]];
-            let balanced = lowering.shared.pairs && paired::pays(shape[1], shape[2]);
+            let balanced = lowering.shared.pairs && paired::pays(shape[1], runs, shape[2].div_ceil(S::LANES));
             let packed = Self::new(lowering, shape, tensor.bytes(), balanced, &|group, columns, panel| {
                 // SAFETY: the graph checked the view against the tensor, and the panel has room for all its rows.
                 unsafe { matrix(group).pack(simd, 0..shape[1], columns, Ptr::of_mut(panel)) };
@@ -147,9 +150,9 @@ impl Packed {
         for format in narrow.into_iter().chain([Format::F32]) {
             let pages =
                 lowering.shared.slab.take(groups * depth * columns.next_multiple_of(S::LANES) * format.size())?;
-            let mut packed = Self { pages, format, depth, columns, balance: None };
+            let mut packed = Self { pages, format, groups, depth, columns, balance: None };
             let balance = balanced.then(|| Mutex::new(Balance::new(groups * columns.div_ceil(S::PANEL), depth)));
-            if packed.fill(lowering, groups, fill, balance.as_ref()) {
+            if packed.fill(lowering, fill, balance.as_ref()) {
                 packed.balance = balance.map(Mutex::into_inner);
                 return Ok(packed);
             }
@@ -158,16 +161,10 @@ impl Packed {
     }
 
     /// Whether the format held every number.
-    fn fill<S: Simd>(
-        &self,
-        lowering: &Lowering<S>,
-        groups: usize,
-        fill: &Fill,
-        balance: Option<&Mutex<Balance>>,
-    ) -> bool {
+    fn fill<S: Simd>(&self, lowering: &Lowering<S>, fill: &Fill, balance: Option<&Mutex<Balance>>) -> bool {
         let (simd, team) = (lowering.simd, Team::gather(lowering.shared.threads));
         let (panels, exact) = (self.columns.div_ceil(S::PANEL), AtomicBool::new(true));
-        team.share(groups * panels, self.pages.len(), &|tasks| {
+        team.share(self.groups * panels, self.pages.len(), &|tasks| {
             let mut staged = Vec::new();
             for task in tasks.take_while(|_| exact.load(Ordering::Relaxed)) {
                 let (panel, column) = (self.panel::<S>(task / panels, task % panels), task % panels * S::PANEL);
@@ -185,6 +182,10 @@ impl Packed {
             }
         });
         exact.into_inner()
+    }
+
+    pub fn shape(&self) -> [usize; 3] {
+        [self.groups, self.depth, self.columns]
     }
 
     #[inline]

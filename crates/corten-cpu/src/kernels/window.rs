@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use corten_ir::{Dim, Graph, Layout, Op, Reduction, Result, Value, Window};
 
+use super::chain::{self, Stage};
 use super::epilogue::{Corner, Epilogue, Sink};
 use super::pack::Matrix;
 use super::{Frame, Kernel, with_adjacent_columns};
@@ -110,7 +111,7 @@ struct Sliding<S> {
 
 /// Part of one output row.
 struct Line {
-    /// The image's first row, from the first of `channels` on.
+    /// The image's first row.
     image: Rows,
     per_pixel: isize,
     height: usize,
@@ -119,7 +120,7 @@ struct Line {
     y: usize,
     x: usize,
     pixels: usize,
-    channels: Range<usize>,
+    channels: usize,
     sink: Sink,
 }
 
@@ -128,6 +129,30 @@ const SUM: u8 = 1;
 const MAX: u8 = 2;
 
 impl<S: Simd> Sliding<S> {
+    /// Computes some `pixels` of one row of the result, counting rows through all images.
+    unsafe fn piece(&self, frame: &Frame, row: usize, pixels: Range<usize>) {
+        let ([_, height, width, channels], [per_image, per_row, per_pixel]) = (frame.shape(1), frame.strides(1));
+        let sizes = [&self.down.outputs, &self.across.outputs, &self.down.before, &self.across.before];
+        let [rows, columns, top, left] = sizes.map(|size| size.evaluate(frame.symbols) as usize);
+        let corner = Corner { group: 0, row: row * columns + pixels.start, column: 0 };
+        let line = Line {
+            image: Rows { start: frame.first::<f32>(1).offset((row / rows) as isize * per_image), stride: per_row },
+            per_pixel,
+            height,
+            width,
+            y: (row % rows * self.down.stride).wrapping_sub(top),
+            x: (pixels.start * self.across.stride).wrapping_sub(left),
+            pixels: pixels.len(),
+            channels,
+            sink: self.epilogue.sink(frame, corner),
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.line(&line);
+            self.epilogue.finish(self.simd, frame, corner, line.sink.result, pixels.len(), channels);
+        }
+    }
+
     unsafe fn line(&self, line: &Line) {
         let Slide { taps, stride, dilation, .. } = self.across;
         // SAFETY: the caller's promise.
@@ -157,9 +182,9 @@ impl<S: Simd> Sliding<S> {
                 let (groups, spacing) = if TAPS > 1 { (1, 1) } else { (across.taps, across.stride) };
                 let step = line.per_pixel * spacing as isize;
                 for pixels in chunks(0..line.pixels, RUN) {
-                    for lanes in chunks(0..line.channels.len(), S::LANES) {
+                    for lanes in chunks(0..line.channels, S::LANES) {
                         let mut sums = [[simd.splat(if COMBINE == MAX { f32::NEG_INFINITY } else { 0.0 })]; RUN];
-                        let weights = weights.add((line.channels.start + lanes.start) * down.taps * across.taps);
+                        let weights = weights.add(lanes.start * down.taps * across.taps);
                         for row in 0..down.taps {
                             let y = line.y.wrapping_add(row * down.dilation);
                             for group in 0..if y < line.height { groups } else { 0 } {
@@ -240,37 +265,42 @@ impl<S: Simd> Kernel for Sliding<S> {
         self.epilogue.may_overwrite(operand)
     }
 
+    fn as_stage(&self) -> Option<&dyn Stage> {
+        Some(self)
+    }
+
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
-        let ([batch, height, width, channels], [per_image, per_row, per_pixel]) = (frame.shape(1), frame.strides(1));
-        let sizes = [&self.down.outputs, &self.across.outputs, &self.down.before, &self.across.before];
-        let [rows, columns, top, left] = sizes.map(|size| size.evaluate(frame.symbols) as usize);
-        let pieces = Split::at_most(columns, RUN, 4096 / channels);
-        let cycles = frame.layouts[0].count() / S::LANES * (self.down.taps * self.across.taps + self.epilogue.cycles());
-        frame.team.share(batch * rows * pieces.parts, cycles, &|tasks| {
+        let ([_, pixels, channels], width) = (frame.shape(0), self.across.outputs.evaluate(frame.symbols) as usize);
+        let pieces = Split::at_most(width, RUN, 4096 / channels);
+        let cycles = pixels * channels / S::LANES * (self.down.taps * self.across.taps + self.epilogue.cycles());
+        frame.team.share(pixels / width * pieces.parts, cycles, &|tasks| {
             for task in tasks {
-                let (row, pixels) = (task / pieces.parts, pieces.part(task % pieces.parts));
-                let corner = Corner { group: 0, row: row * columns + pixels.start, column: 0 };
-                let line = Line {
-                    image: Rows {
-                        start: frame.first::<f32>(1).offset((row / rows) as isize * per_image),
-                        stride: per_row,
-                    },
-                    per_pixel,
-                    height,
-                    width,
-                    y: (row % rows * self.down.stride).wrapping_sub(top),
-                    x: (pixels.start * self.across.stride).wrapping_sub(left),
-                    pixels: pixels.len(),
-                    channels: 0..channels,
-                    sink: self.epilogue.sink(frame, corner),
-                };
                 // SAFETY: the caller's promise; each task has its own pixels of the result.
-                unsafe {
-                    self.line(&line);
-                    self.epilogue.finish(self.simd, frame, corner, line.sink.result, pixels.len(), channels);
-                }
+                unsafe { self.piece(frame, task / pieces.parts, pieces.part(task % pieces.parts)) };
             }
         });
         Ok(())
+    }
+}
+
+impl<S: Simd> Stage for Sliding<S> {
+    fn window(&self) -> Option<chain::Window> {
+        let Slide { taps, stride, dilation, before, outputs } = self.down.clone();
+        Some(chain::Window {
+            span: (taps - 1) * dilation + 1,
+            stride,
+            before,
+            extent: [outputs, self.across.outputs.clone()],
+        })
+    }
+
+    unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {
+        let ([_, _, channels], width) = (frame.shape(0), self.across.outputs.evaluate(frame.symbols) as usize);
+        for row in pixels.start / width..pixels.end / width {
+            // SAFETY: the caller's promise.
+            Split::at_most(width, RUN, 4096 / channels)
+                .iter()
+                .for_each(|piece| unsafe { self.piece(frame, row, piece) });
+        }
     }
 }

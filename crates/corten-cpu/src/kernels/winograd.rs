@@ -312,6 +312,10 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
         Self::POINTS * (band.input_point + band.product_point)
     }
 
+    fn first_weights(&self, _: &[Strided], worker: usize, _: usize) -> Option<Ptr<u8>> {
+        (worker == 0).then(|| self.packed.panel::<S>(0, 0).start)
+    }
+
     fn may_overwrite(&self, operand: usize) -> bool {
         self.epilogue.may_overwrite(operand)
     }

@@ -115,7 +115,7 @@ impl Vector for F32x8 {
         fn round(self) -> Self { Self(_mm256_round_ps::<{ _MM_FROUND_NO_EXC }>(self.0)) }
         fn floor(self) -> Self { Self(_mm256_floor_ps(self.0)) }
         fn scale(self, exponent: Self) -> Self {
-            let whole = _mm256_cvtps_epi32(exponent.0);
+            let whole = _mm256_cvtps_epi32(exponent.clamp(-252.0, 252.0).floor().0);
             let half = _mm256_srai_epi32::<1>(whole);
             self.times_power_of_two(half).times_power_of_two(_mm256_sub_epi32(whole, half))
         }

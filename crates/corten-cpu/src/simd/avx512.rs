@@ -114,6 +114,7 @@ impl Vector for F32x16 {
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn round(self) -> Self { Self(_mm512_roundscale_ps::<{ _MM_FROUND_NO_EXC }>(self.0)) }
         fn floor(self) -> Self { Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+        fn fraction(self) -> Self { Self(_mm512_reduce_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
         fn scale(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
         fn exponent(self) -> Self { Self(_mm512_getexp_ps(self.0)) }
         fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }

@@ -14,33 +14,31 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     sum
 }
 
-/// `2^fraction` for a fraction within ±½.
+/// `2^fraction` for a fraction from 0 to 1.
 #[inline(always)]
-fn exp2_near_zero<V: Vector>(fraction: V) -> V {
-    polynomial(fraction, [1.0, LN_2 - 1.8e-7, 0.240_222_42, 0.055_507_336, 0.009_671_517, 0.001_326_473_9])
+fn exp2_of_fraction<V: Vector>(fraction: V) -> V {
+    polynomial(fraction, [1.0, 0.693_151_3, 0.240_164_44, 0.055_799_93, 0.009_017_006, 0.001_867_141_9])
 }
 
-/// `2^x` for `x` within ±250.
 #[inline(always)]
 fn exp2<V: Vector>(x: V) -> V {
-    let whole = x.round();
-    exp2_near_zero(x - whole).scale(whole)
+    exp2_of_fraction(x.fraction()).scale(x)
 }
 
 #[inline(always)]
 pub(crate) fn exp<V: Vector>(x: V) -> V {
     let x = x.clamp(-110.0, 90.0);
-    let whole = (x * x.like(LOG2_E)).round();
+    let whole = (x * x.like(LOG2_E)).floor();
     // ln 2 in two parts, the first so short that its product is exact.
     let rest = whole.mul_add(x.like(2.121_944_4e-4), whole.mul_add(x.like(-0.693_359_4), x));
-    exp2_near_zero(rest * x.like(LOG2_E)).scale(whole)
+    exp2_of_fraction(rest * x.like(LOG2_E)).scale(whole)
 }
 
 /// `exp(x)` for `x ≤ 0`, as softmax needs it: cheaper, and zero where it would be subnormal.
 #[inline(always)]
 pub(crate) fn exp_negative<V: Vector>(x: V) -> V {
     let x = x * x.like(LOG2_E);
-    V::select(x.less(x.like(-125.0)), x.like(0.0), exp2(x.like(-125.0).max(x)))
+    V::select(x.less(x.like(-125.0)), x.like(0.0), exp2(x))
 }
 
 #[inline(always)]
@@ -64,7 +62,7 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
 /// `1 + 2^x`, infinite for large `x`.
 #[inline(always)]
 fn one_plus_exp2<V: Vector>(x: V) -> V {
-    exp2(x.clamp(-100.0, 130.0)) + x.like(1.0)
+    exp2(x) + x.like(1.0)
 }
 
 #[inline(always)]

@@ -11,12 +11,14 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod math;
+mod pair;
 pub(crate) mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
 
+pub(crate) use self::pair::Quad;
 use crate::ptr::{Ptr, Rows};
 
 /// The most lanes that any vector has.
@@ -139,7 +141,14 @@ pub(crate) trait Vector:
 
     fn floor(self) -> Self;
 
-    /// `self * 2^exponent`, for whole exponents within ±252.
+    /// `self - floor(self)`, and zero for infinities.
+    #[inline(always)]
+    fn fraction(self) -> Self {
+        let finite = self.clamp(-1e30, 1e30);
+        finite - finite.floor()
+    }
+
+    /// `self * 2^floor(exponent)`, for `self` near one or a result that is.
     fn scale(self, exponent: Self) -> Self;
 
     /// `floor(log2(self))`, for positive normal numbers.
@@ -166,8 +175,9 @@ pub(crate) trait Vector:
     /// The lanes, followed by zeros.
     #[inline(always)]
     fn to_array(self) -> [f32; MOST_LANES] {
+        const { assert!(size_of::<Self>() <= MOST_LANES * size_of::<f32>()) };
         let mut lanes = [0.0; MOST_LANES];
-        // SAFETY: the array has room for the widest vector.
+        // SAFETY: the array has room for the vector.
         unsafe { self.store(Ptr::of_mut(&mut lanes)) };
         lanes
     }

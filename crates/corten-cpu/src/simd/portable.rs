@@ -123,10 +123,10 @@ impl Vector for F32x4 {
             let whole = self.like(8_388_608.0);
             Self::select(self.abs().less(whole), (self.abs() + whole - whole).flip_sign(self), self)
         }
-        fn floor(self) -> Self { Self(self.0.map(f32::floor)) }
+        fn floor(self) -> Self { Self::select(self.less(self.round()), self.round() - self.like(1.0), self.round()) }
         fn scale(self, exponent: Self) -> Self {
             let power = |exponent: i32| f32::from_bits((exponent + 127).cast_unsigned() << 23);
-            Self(self.zip(exponent, |x, whole| x * power(whole as i32 / 2) * power(whole as i32 - whole as i32 / 2)))
+            Self(self.zip(exponent.clamp(-252.0, 252.0).floor(), |x, whole| x * power(whole as i32 / 2) * power(whole as i32 - whole as i32 / 2)))
         }
         fn exponent(self) -> Self { Self(self.0.map(|x| (x.to_bits() >> 23) as f32 - 127.0)) }
         fn less(self, other: Self) -> [bool; 4] { self.zip(other, |a, b| a < b) }

@@ -116,6 +116,16 @@ fn attention_needs_no_copies() {
 }
 
 #[test]
+fn a_gate_on_a_large_image_moves_onto_the_weights() {
+    assert_compiles_to(&["map (mul)", "conv"], |case| {
+        let shape = [Dim::ONE, case.size(8, 1), case.size(8, 1), 20.into()];
+        let (image, gate, weights) = (case.input(&shape), case.input(&shape[3..]), case.weights(&[1, 1, 20, 7])?);
+        let gated = case.graph.binary(Mul, image, gate)?;
+        case.graph.conv(gated, weights, Window::new(&[1, 1]), 1)
+    });
+}
+
+#[test]
 fn a_channels_first_block_stays_channels_last_and_folds_its_batch_norms() {
     assert_compiles_to(&["conv [1, 1] + (add silu)", "conv [1, 1] + (add add max)"], |case| {
         let shape = [Dim::ONE, case.size(2, 1), case.size(2, 1), 8.into()];

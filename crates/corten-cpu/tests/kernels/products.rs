@@ -1,6 +1,6 @@
 //! Matmul, and convolution by each method.
 
-use corten_ir::{DType, Dim, Result, Value, Window, dims};
+use corten_ir::{DType, Dim, Result, Unary, Value, Window, dims};
 
 use crate::harness::{Case, Tolerance, assert_reached, check};
 
@@ -74,4 +74,21 @@ fn winograd_convolution() {
         convolve(case, window, sizes, true)
     });
     assert_reached(&steps, &["winograd 2x2", "winograd 4x4"]);
+}
+
+#[test]
+fn chains_of_expansion_depthwise_and_projection() {
+    let steps = check(8, Tolerance::Overall(2e-5), |case| {
+        let (window, channels) = (window(case, 2, &[3, 3, 5]), case.pick(&[40, 72]));
+        let shape = [case.pick(&[1, 2]).into(), case.size(36, 1), case.size(70, 1), 3.into()];
+        let (x, weights) = (case.input(&shape), case.weights(&[1, 1, 3, channels])?);
+        let expanded = case.graph.conv(x, weights, Window::new(&[1, 1]), 1)?;
+        let expanded = case.graph.unary(Unary::Silu, expanded)?;
+        let weights = case.weights(&[window.kernel[0], window.kernel[1], 1, channels])?;
+        let (filtered, weights) =
+            (case.graph.conv(expanded, weights, window, channels)?, case.weights(&[1, 1, channels, 4])?);
+        let projected = case.graph.conv(filtered, weights, Window::new(&[1, 1]), 1)?;
+        case.epilogue(projected)
+    });
+    assert!(steps.iter().any(|step| step.matches('→').count() == 2), "{steps:?}");
 }

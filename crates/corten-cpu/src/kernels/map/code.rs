@@ -2,6 +2,8 @@
 
 use corten_ir::{Binary, DType, Expr, Term, Unary};
 
+use super::activation::Activation;
+
 pub(super) const MOST_INPUTS: usize = 16;
 pub(super) const MOST_SLOTS: usize = 8;
 
@@ -36,6 +38,8 @@ pub(super) enum Instruction {
 pub(in crate::kernels) struct Code {
     pub(super) instructions: Vec<Instruction>,
     pub(super) inputs: usize,
+    /// A compiled loop that does the same, and the input that it reads.
+    pub(super) activation: Option<(Activation, usize)>,
 }
 
 impl Code {
@@ -51,6 +55,7 @@ impl Code {
             .iter()
             .filter_map(|(term, _)| if let Term::Input(number) = term { Some(number + 1) } else { None });
         Some(Self {
+            activation: Activation::of(&compiler.instructions),
             instructions: compiler.instructions,
             inputs: numbers.max().filter(|&inputs| inputs <= MOST_INPUTS)?,
         })

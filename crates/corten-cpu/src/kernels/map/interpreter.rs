@@ -7,7 +7,7 @@ use corten_ir::{Binary, DType, Scalar, Unary, reference};
 use super::code::{Code, Instruction, MOST_INPUTS, MOST_SLOTS, Source};
 use crate::axes::chunks;
 use crate::ptr::{Ptr, Rows};
-use crate::simd::{MOST_LANES, Simd, Vector, math};
+use crate::simd::{MOST_LANES, Quad, Simd, Vector, math};
 
 /// Vectors in the accumulator.
 pub(super) const BLOCK: usize = 8;
@@ -77,6 +77,15 @@ macro_rules! each {
     };
 }
 
+/// Applies a long function to an accumulator.
+macro_rules! by_fours {
+    ($block:ident = $function:path) => {
+        for four in $block.as_chunks_mut().0 {
+            *four = $function(Quad::of(*four)).split();
+        }
+    };
+}
+
 impl Code {
     /// Computes `rows` by `columns` elements of `result`.
     ///
@@ -92,6 +101,14 @@ impl Code {
         rows: usize,
         columns: usize,
     ) {
+        if let Some((activation, number)) = self.activation
+            && let Plane { start, dtype: DType::F32, down, across: 1 } = input(number)
+        {
+            let is_unbroken = down == columns as isize && result.stride == down;
+            let size = if is_unbroken { (1, rows * columns) } else { (rows, columns) };
+            // SAFETY: the caller's promise.
+            return unsafe { activation.run(simd, Rows { start: start.cast(), stride: down }, result, size) };
+        }
         let mut planes = [Plane::of(result); MOST_INPUTS];
         (0..self.inputs).for_each(|number| planes[number] = input(number));
         // SAFETY: the caller's promise.
@@ -245,16 +262,16 @@ fn unary<S: Simd>(simd: S, op: Unary, mut x: Block<S>) -> Block<S> {
         Unary::Ceil => each!(x[i] = (zero - x[i]).floor().flip_sign(simd.splat(-1.0))),
         Unary::Round => each!(x[i] = x[i].round()),
         Unary::Sqrt => each!(x[i] = x[i].sqrt()),
-        Unary::Exp => each!(x[i] = math::exp(x[i])),
-        Unary::Log => each!(x[i] = math::log(x[i])),
-        Unary::Tanh => each!(x[i] = math::tanh(x[i])),
-        Unary::Erf => each!(x[i] = math::erf(x[i])),
-        Unary::Sigmoid => each!(x[i] = math::sigmoid(x[i])),
-        Unary::Silu => each!(x[i] = math::silu(x[i])),
-        Unary::Gelu => each!(x[i] = math::gelu(x[i])),
-        Unary::GeluTanh => each!(x[i] = math::gelu_tanh(x[i])),
-        Unary::Sin if within_reduction::<S>(x) => each!(x[i] = math::sin(x[i])),
-        Unary::Cos if within_reduction::<S>(x) => each!(x[i] = math::cos(x[i])),
+        Unary::Exp => by_fours!(x = math::exp),
+        Unary::Log => by_fours!(x = math::log),
+        Unary::Tanh => by_fours!(x = math::tanh),
+        Unary::Erf => by_fours!(x = math::erf),
+        Unary::Sigmoid => by_fours!(x = math::sigmoid),
+        Unary::Silu => by_fours!(x = math::silu),
+        Unary::Gelu => by_fours!(x = math::gelu),
+        Unary::GeluTanh => by_fours!(x = math::gelu_tanh),
+        Unary::Sin if within_reduction::<S>(x) => by_fours!(x = math::sin),
+        Unary::Cos if within_reduction::<S>(x) => by_fours!(x = math::cos),
         _ => x = by_lanes(simd, x, x, &|x, _| reference::unary(op, x, DType::F32)),
     }
     x

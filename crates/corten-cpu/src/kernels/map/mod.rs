@@ -1,6 +1,7 @@
 //! Elementwise maps. Those on `float32` run on a vector interpreter; the rest, which are mostly masks and indices,
 //! on a plainer one.
 
+mod activation;
 mod code;
 mod general;
 mod interpreter;

@@ -96,7 +96,9 @@ impl Balance {
             },
         );
         let is_dense = |column: usize| terms.unscale[column] == 0.0 || absent[column] <= MOST_ABSENT * depth as f32;
-        terms.may_pair = (0..columns).all(is_dense) && strengths.iter().sum::<f32>() < 1e3 * depth as f32;
+        // A tile one vector wide is held up by its loads, not its arithmetic.
+        terms.may_pair =
+            columns > S::LANES && (0..columns).all(is_dense) && strengths.iter().sum::<f32>() < 1e3 * depth as f32;
         (terms, strengths)
     }
 }

@@ -22,6 +22,7 @@ pub(super) use self::columns::{Balance, PanelTerms};
 pub(super) use self::rows::{RowTerms, balance_row};
 pub(super) use self::tile::{Pass, prefetch};
 use super::tile::PASS_DEPTH;
+use crate::axes::Split;
 
 /// A sum is taken in blocks of three runs of this length. Step `i` of the first run pairs with step `i` of the second,
 /// and the third is multiplied plainly. So are any steps after the last whole block.
@@ -34,9 +35,15 @@ const BLOCK: usize = 3 * RUN;
 pub(super) const PITCH: usize = PASS_DEPTH + 16;
 const _: () = assert!(PASS_DEPTH.is_multiple_of(2 * BLOCK));
 
-/// Whether pairing saves more than it costs to balance a row of `depth` for `columns` weights.
-pub(super) fn pays(depth: usize, columns: usize) -> bool {
-    depth >= BLOCK && columns >= 32 && depth / BLOCK * BLOCK * columns >= 24 * (depth + columns) + 3000
+/// The steps of each pass of a sum. Each starts at an even block.
+pub(super) fn passes(depth: usize) -> Split {
+    Split::at_most(depth, 2 * BLOCK, PASS_DEPTH)
+}
+
+/// Whether pairing saves more cycles than it takes to balance a row, which is read in `runs` of adjacent elements.
+pub(super) fn pays(depth: usize, runs: usize, vectors: usize) -> bool {
+    let saved = vectors * (depth / BLOCK * BLOCK).saturating_sub(depth / 5 + 16) / 6;
+    vectors > 1 && saved > 40 + depth / 3 + if runs > 1 { depth / 8 + 30 * runs } else { 0 }
 }
 
 /// The power of two that brings a positive normal `size` into `[1, 2)`.

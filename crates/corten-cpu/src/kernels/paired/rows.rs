@@ -1,8 +1,7 @@
 //! Balances the activations, a row at a time.
 
 use super::{BLOCK, RUN, normalizer};
-use crate::axes::chunks;
-use crate::kernels::tile::PASS_DEPTH;
+use crate::axes::{Split, chunks};
 use crate::ptr::{Ptr, Rows};
 use crate::simd::{Simd, Vector};
 
@@ -33,7 +32,7 @@ impl RowTerms {
 pub(in crate::kernels) unsafe fn balance_row<S: Simd>(
     simd: S,
     from: Ptr<f32>,
-    passes: Rows,
+    (passes, cuts): (Rows, Split),
     strengths: &[f32],
 ) -> RowTerms {
     let (depth, strengths, zero) = (strengths.len(), Ptr::of(strengths), simd.splat(0.0));
@@ -59,8 +58,8 @@ pub(in crate::kernels) unsafe fn balance_row<S: Simd>(
         }
         let (energy, useful) = (energy.sum(), (useful[0] + useful[1] + useful[2]).sum());
         let may_pair = (1e-24..1e24).contains(&energy) && useful >= LEAST_USEFUL_SHARE * energy;
-        let scale = if may_pair { normalizer((energy / depth as f32).sqrt()) } else { 1.0 };
-        for (pass, steps) in chunks(0..depth, PASS_DEPTH).enumerate() {
+        let scale = if may_pair { normalizer((energy * (1.0 / depth as f32)).sqrt()) } else { 1.0 };
+        for (pass, steps) in cuts.iter().enumerate() {
             simd.copy_scaled(from.add(steps.start), passes.at(pass, 0), steps.len(), scale);
         }
         // The sum changed sign before each block, so the first block's part is now negated if their number is even.

@@ -105,9 +105,6 @@ impl Pass<'_> {
                         };
                         // SAFETY: the caller's promise; the corrections are as wide as any panel.
                         unsafe {
-                            if let Some(columns) = self.columns {
-                                tile.start_from(terms, Ptr::of(&columns.correction).add(column));
-                            }
                             for block in 0..self.depth / BLOCK {
                                 if block % 2 == 0 {
                                     tile.block::<false>(&mut ahead)
@@ -119,6 +116,9 @@ impl Pass<'_> {
                                 tile.plain_step();
                                 tile.advance(1);
                                 ahead.advance::<1>();
+                            }
+                            if let Some(columns) = self.columns {
+                                tile.correct(terms, Ptr::of(&columns.correction).add(column));
                             }
                             for (sums, terms) in tile.sums.iter_mut().zip(terms) {
                                 for sum in sums {
@@ -157,12 +157,12 @@ impl<S: Simd, const R: usize, const N: usize> Tile<S, R, N> {
     }
 
     #[inline(always)]
-    unsafe fn start_from(&mut self, rows: &[RowTerms; R], columns: Ptr<f32>) {
+    unsafe fn correct(&mut self, rows: &[RowTerms; R], columns: Ptr<f32>) {
         // SAFETY: the caller's promise.
         let columns = unsafe { self.load(columns) };
         for (sums, row) in self.sums.iter_mut().zip(rows) {
             for (sum, &column) in sums.iter_mut().zip(&columns) {
-                *sum = column + self.simd.splat(row.correction);
+                *sum = *sum + (column + self.simd.splat(row.correction));
             }
         }
     }

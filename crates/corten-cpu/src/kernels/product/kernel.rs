@@ -6,6 +6,7 @@ use std::sync::Arc;
 use corten_ir::{Result, Strided};
 
 use crate::axes::{Axes, Split, chunks};
+use crate::kernels::chain::{MOST_WEIGHTS, Stage, Window};
 use crate::kernels::epilogue::{Corner, Epilogue, Sink};
 use crate::kernels::pack::{Matrix, Packed};
 use crate::kernels::paired::{self, Balance, PITCH, RowTerms};
@@ -53,8 +54,8 @@ impl Band<'_> {
     fn passes(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
         let (taps, depth) =
             if self.balanced.is_some() { (1, self.taps.count() * self.depth) } else { (self.taps.count(), self.depth) };
-        let taps = chunks(0..taps, (PASS_DEPTH / depth).clamp(1, PASS_TAPS));
-        taps.flat_map(move |taps| chunks(0..depth, PASS_DEPTH).map(move |steps| (taps.clone(), steps)))
+        let taps = Split::at_most(taps, 1, (PASS_DEPTH / depth).min(PASS_TAPS)).iter();
+        taps.flat_map(move |taps| paired::passes(depth).iter().map(move |steps| (taps.clone(), steps)))
     }
 
     /// Makes the balanced copy in `passes`. A row that is scattered is first gathered in `spare`.
@@ -67,6 +68,7 @@ impl Band<'_> {
         terms: &mut [RowTerms],
     ) {
         let (taps, mut table) = (self.taps.count(), [0; PASS_TAPS]);
+        let cuts = paired::passes(strengths.len());
         let listed = self.taps.offsets(0..taps.min(PASS_TAPS), &mut table);
         simd.enter(
             #[inline(always)]
@@ -88,7 +90,7 @@ impl Band<'_> {
                         }
                         from = spare;
                     }
-                    *terms = paired::balance_row(simd, from, passes.from(0, row * PITCH), strengths);
+                    *terms = paired::balance_row(simd, from, (passes.from(0, row * PITCH), cuts), strengths);
                 }
             },
         );
@@ -125,6 +127,10 @@ impl<S: Simd> Product<S> {
         Split::new(rows, unit, bands.next_multiple_of(threads / gcd(threads, if by_columns { panels } else { groups })))
     }
 
+    fn rows<'a>(&self, left: &'a Strided) -> Axes<'a> {
+        Axes::of(left, self.group_rank..self.group_rank + self.row_rank)
+    }
+
     fn source<'a>(&self, frame: &'a Frame, group: usize, rows: &'a [isize]) -> Band<'a> {
         let (layout, last) = (&frame.layouts[1], frame.layouts[1].shape.len() - 1);
         let start = frame.first::<f32>(1).offset(Axes::of(layout, ..self.group_rank).offset(group));
@@ -132,13 +138,16 @@ impl<S: Simd> Product<S> {
         Band { start, rows, taps, depth: layout.shape[last], stride: layout.strides[last], balanced: None }
     }
 
-    /// Computes one panel's columns of one band. `next` is the panel to prefetch, if not the one packed after it.
-    unsafe fn block(&self, frame: &Frame, band: Band, corner: Corner, next: Option<Panel>, scratch: Ptr<f32>) {
+    /// Computes one panel's columns of one band. `next` is what to prefetch, if not the panel packed after it.
+    unsafe fn block(&self, frame: &Frame, band: Band, corner: Corner, next: Option<Ptr<u8>>, scratch: Ptr<f32>) {
         let (simd, index, [_, _, columns]) = (self.simd, corner.column / S::PANEL, frame.shape(0));
         let columns = corner.column..columns.min(corner.column + S::PANEL);
         let terms = self.packed.as_ref().and_then(|packed| packed.terms::<S>(corner.group, index));
         let (whole, mut table) = (self.epilogue.sink(frame, corner), [0; PASS_TAPS]);
         let whole = Sink { scale: terms.map(|terms| Ptr::of(&terms.unscale)), ..whole };
+        for table in [whole.scale, whole.bias, terms.map(|terms| Ptr::of(&terms.correction))].into_iter().flatten() {
+            chunks(0..columns.len(), 16).for_each(|line| table.add(line.start).prefetch());
+        }
         for (pass, (taps, steps)) in band.passes().enumerate() {
             let first = taps.start * band.depth + steps.start;
             let summed = first..first + taps.len() * steps.len();
@@ -152,7 +161,8 @@ impl<S: Simd> Product<S> {
                 let (panel, upcoming) = match &self.packed {
                     Some(packed) => {
                         let panel = packed.panel::<S>(corner.group, index);
-                        (panel.skip::<S>(first), Some(next.filter(|_| is_last).unwrap_or(panel.skip::<S>(summed.end))))
+                        let start = next.filter(|_| is_last).unwrap_or(panel.skip::<S>(summed.end).start);
+                        (panel.skip::<S>(first), Some(Panel { start, ..panel }))
                     }
                     None => {
                         let matrix = Matrix::of(frame.first(2), &frame.layouts[2], self.group_rank, corner.group);
@@ -190,6 +200,31 @@ impl<S: Simd> Product<S> {
     }
 }
 
+impl<S: Simd> Stage for Product<S> {
+    fn window(&self) -> Option<Window> {
+        None
+    }
+
+    unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {
+        let ([_, _, columns], mut table) = (frame.shape(0), [0; EPILOGUE_ROWS]);
+        for rows in chunks(pixels, EPILOGUE_ROWS) {
+            let band = self.source(frame, 0, self.rows(&frame.layouts[1]).offsets(rows.clone(), &mut table));
+            for panel in chunks(0..columns, S::PANEL) {
+                // SAFETY: the caller's promise. Packed weights that are not balanced need no scratch memory.
+                unsafe {
+                    self.block(
+                        frame,
+                        band,
+                        Corner { group: 0, row: rows.start, column: panel.start },
+                        None,
+                        Ptr::of(&[]),
+                    )
+                };
+            }
+        }
+    }
+}
+
 fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
@@ -207,6 +242,18 @@ impl<S: Simd> Kernel for Product<S> {
         Self::spare_floats(depth) + depth.div_ceil(PASS_DEPTH) * self.band_shape(rows).1.min(rows) * PITCH
     }
 
+    fn first_weights(&self, layouts: &[Strided], worker: usize, threads: usize) -> Option<Ptr<u8>> {
+        let (packed, shape @ [groups, _, columns]) = (self.packed.as_ref()?, *layouts[0].shape.first_chunk()?);
+        let (bands, panels) = (self.bands(shape, threads).parts, columns.div_ceil(S::PANEL));
+        let task = (groups * bands * panels * worker).div_ceil(threads);
+        Some(packed.panel::<S>(task / panels / bands, task % panels).start)
+    }
+
+    fn as_stage(&self) -> Option<&dyn Stage> {
+        let packed = self.packed.as_ref().filter(|packed| packed.balance.is_none())?;
+        matches!(packed.shape(), [1, depth, columns] if depth * columns <= MOST_WEIGHTS).then_some(self)
+    }
+
     fn may_overwrite(&self, operand: usize) -> bool {
         self.epilogue.may_overwrite(operand)
     }
@@ -220,18 +267,19 @@ impl<S: Simd> Kernel for Product<S> {
         frame.team.share(groups * bands.parts * panels, cycles, &|tasks| {
             let (scratch, mut current) = (frame.scratch(tasks.worker), None);
             let (mut offsets, mut terms) = ([0; MOST_ROWS], [RowTerms::default(); MOST_ROWS]);
-            for task in tasks {
+            while let Some(task) = tasks.next() {
                 let (index, panel) = (task / panels, task % panels);
                 let (group, rows) = (index / bands.parts, bands.part(index % bands.parts));
                 let is_new = current.replace(index) != Some(index);
                 if is_new {
-                    Axes::of(left, self.group_rank..self.group_rank + self.row_rank)
-                        .offsets(rows.clone(), &mut offsets);
+                    self.rows(left).offsets(rows.clone(), &mut offsets);
                 }
                 let mut band = self.source(frame, group, &offsets[..rows.len()]);
-                // After a band's last panel comes the next band's first.
-                let wraps = panel + 1 == panels && (index + 1) % bands.parts != 0;
-                let next = self.packed.as_ref().filter(|_| wraps).map(|packed| packed.panel::<S>(group, 0));
+                let next = match &self.packed {
+                    Some(_) if task == tasks.last_dealt => frame.upcoming_weights(tasks.worker),
+                    Some(packed) if panel + 1 == panels => Some(packed.panel::<S>((index + 1) / bands.parts, 0).start),
+                    _ => None,
+                };
                 // SAFETY: the caller's promise; each task has its own block, and `scratch` made room for the copy.
                 unsafe {
                     if let Some(balance) = balance {

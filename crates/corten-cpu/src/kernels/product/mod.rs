@@ -116,7 +116,8 @@ fn emit<S: Simd>(
     let is_fixed =
         layout.shape.iter().chain(&layout.strides).chain([&layout.offset]).all(|size| size.as_fixed().is_some());
     let packed = if lowering.graph[*right].is_constant && is_fixed {
-        Some(Packed::of_constant(lowering, *right, &layout, right_groups.rank())?)
+        let runs = depth.shape[..depth.rank() - 1].iter().product::<Dim>().as_fixed().unwrap_or(1) as usize;
+        Some(Packed::of_constant(lowering, *right, &layout, right_groups.rank(), runs)?)
     } else {
         operands.push(Operand { store: lowering.stored(*right)?, layout });
         None
