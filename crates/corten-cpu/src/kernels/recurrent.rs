@@ -38,7 +38,7 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, cell: &[C
                 let (root, layout) = viewed.unwrap_or((weights, Layout::dense(&matrix)));
                 let columns = products..products + graph.guards.pin(&matrix[1]) as usize;
                 products = columns.end;
-                Step::Multiply { state: *state, weights: Packed::of_constant(lowering, root, &layout, 0)?, columns }
+                Step::Multiply { state: *state, weights: Packed::of_constant(lowering, root, &layout, 0, 1)?, columns }
             }
             CellStep::Update(state, expr) => Step::Update(*state, Code::compile(expr).expect("it compiled before")),
         });
