@@ -156,6 +156,11 @@ def test_stft():
     assert_agrees(model, feeds, {"x0": floats(1, 333, 1)})
 
 
+def test_real_coefficients_of_an_stft_lie_on_the_upper_side():
+    [spectra] = run(*single("STFT", f32([[[-1]] * 8 + [[0]] * 8]), Constant(i64(8)), None, Constant(i64(8))))
+    assert 0 < spectra[0, :, [0, 4], 1].min() <= spectra[0, :, [0, 4], 1].max() < 1e-30
+
+
 @each("mode", "nearest", "linear", "cubic")
 def test_grid_sample(mode):
     for padding, corners in itertools.product(["zeros", "border", "reflection"], [0, 1]):
@@ -230,3 +235,8 @@ def test_a_seed_repeats_from_load_to_load_but_not_from_call_to_call():
     assert draws(seed=1.0) == draws("reference", seed=1.0)
     assert draws(seed=1.0)[0] != draws(seed=1.0)[1]
     assert draws() != draws()
+
+
+def test_no_indices_into_an_open_size():
+    check("GatherElements", floats(2, 3), integers(0, 1, 2, 0), axis=1)
+    check("TopK", floats(0, 4), Constant(i64([2])), outputs=2)

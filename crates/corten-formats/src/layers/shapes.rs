@@ -133,7 +133,8 @@ pub fn pad_axis(graph: &mut Graph, x: Value, axis: usize, [before, after]: [Dim;
 
 /// Cuts `axis` to `len`, or fills it up to that.
 pub fn fit(graph: &mut Graph, x: Value, axis: usize, len: impl Into<Dim>, fill: f64) -> Result<Value> {
-    pad_axis(graph, x, axis, [Dim::ZERO, len.into() - &graph.shape(x)[axis]], fill)
+    let size = &graph.shape(x)[self::axis(axis as i64, graph.rank(x))?];
+    pad_axis(graph, x, axis, [Dim::ZERO, len.into() - size], fill)
 }
 
 /// Divides `axis` into `outer` groups, making two axes of it.

@@ -4,12 +4,20 @@ use alloc::vec::Vec;
 
 use crate::{Alignment, Binary, CellStep, DType, Dim, Graph, Op, Result, Sampling, Term, Type, Value, bail, ensure};
 
+/// A table of taps is as long as its axis.
+const LONGEST_RESIZED: i64 = 1 << 26;
+
 impl Graph {
     /// Gives each of the `(axis, size, sampling)` its new size.
     pub fn resize(&mut self, x: Value, changes: &[(usize, Dim, Sampling)]) -> Result<Value> {
         let (mut shape, mut axes) = (self.shape(x).to_vec(), alloc::vec![None; self.rank(x)]);
         for (axis, size, sampling) in changes {
             self.check_axis(x, *axis)?;
+            ensure!(
+                !self.guards.less(LONGEST_RESIZED, size),
+                Unsupported,
+                "resizing an axis to over {LONGEST_RESIZED}"
+            );
             let moves = matches!(sampling.alignment, Alignment::Crop(..));
             if moves || sampling.scale.is_some_and(|scale| scale.0 != 1.0) || *size != shape[*axis] {
                 (shape[*axis], axes[*axis]) = (size.clone(), Some(*sampling));

@@ -85,6 +85,7 @@ impl Graph {
         }
         let node = &self[value];
         match &node.op {
+            _ if count == 0 => Some(Vec::new()),
             Op::Sizes(sizes) => Some(sizes.clone()),
             Op::Constant(tensor) => Some(tensor.scalars().map(|size| Dim::fixed(size.int() as i64)).collect()),
             Op::View(layout) if node.op.is_fixed() => {

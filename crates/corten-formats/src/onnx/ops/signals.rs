@@ -82,7 +82,10 @@ fn stft(graph: &mut Graph, op: &Call) -> Result<Value> {
             .and_then(|window| graph.compute(frames * window.to(dtype.accumulator())))?;
     }
     let spectra = transform(graph, frames, if op.int("onesided") == Some(0) { len } else { len / 2 + 1 }, false)?;
-    graph.cast(spectra, dtype)
+    // PyTorch exports `atan2` in a form that gives a negative real number the phase -π, not the π that a vocoder was
+    // trained on, and zero the phase NaN. So an imaginary part that is exactly zero becomes the least bit positive.
+    let nudge = graph.constant(Tensor::new(&[2], vec![0.0, f32::MIN_POSITIVE])?);
+    graph.compute((spectra + nudge.to(dtype.accumulator())).to(dtype))
 }
 
 /// Triangles between whole bins that lie evenly on the mel scale.
