@@ -82,6 +82,12 @@ ENGINES: dict[str, tuple[Callable[..., Runner], str, set[str]]] = {
 }
 
 
+def for_peers(path: Path) -> Path:
+    """A model in a format that no peer reads has an ONNX twin."""
+    twin = path.with_name("twin.onnx")
+    return twin if twin.exists() else path
+
+
 def memory_mb(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
@@ -91,6 +97,8 @@ def worker(engine: str, path: Path, threads: int, precision: str, pipe: Connecti
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     # Keeps OpenVINO from reporting home.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    if engine != "corten":
+        path = for_peers(path)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["CORTEN_CACHE"] = cache
         try:
@@ -128,7 +136,7 @@ def race(path: Path, engines: list[str], threads: int, precision: str) -> dict[s
     context = multiprocessing.get_context("spawn")
     rows: dict[str, Row] = {}
     pipes, want = {}, []
-    for engine in ["oracle", *(e for e in engines if path.suffix in ENGINES[e][2])]:
+    for engine in ["oracle", *(e for e in engines if for_peers(path).suffix in ENGINES[e][2])]:
         pipe, far = context.Pipe()
         context.Process(target=worker, args=(engine, path, threads, precision, far), daemon=True).start()
         far.close()
@@ -189,7 +197,7 @@ def main() -> None:
         sys.exit(f"no models in {args.dir}: build them with zoo.py")
     results, verdicts = {}, {}
     for name in names:
-        path = next(file for file in (args.dir / name).glob("model.*") if file.suffix in (".onnx", ".tflite"))
+        path = next(file for file in (args.dir / name).glob("model.*") if file.suffix in (".onnx", ".tflite", ".gz"))
         results[name] = rows = race(path, args.engines.split(","), args.threads, args.precision)
         for engine, row in rows.items():
             text = "{ms:10.3f} ms  start {start_ms:7.0f} ms  peak {peak_mb:5.0f} MB  error {error:.1e}"

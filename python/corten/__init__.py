@@ -4,6 +4,7 @@ model = corten.load("model.onnx")
 results = model.run({"image": array})
 """
 
+from corten import chess
 from corten._core import VERSION, backends
 from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
 from corten._model import Model, Port, Step, load
@@ -22,6 +23,7 @@ __all__ = [
     "Step",
     "UnsupportedError",
     "backends",
+    "chess",
     "load",
 ]
 

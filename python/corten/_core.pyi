@@ -5,13 +5,16 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, disjoint_base
 
 _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None]
+_EvaluationFields: TypeAlias = tuple[float, tuple[float, float, float] | None, float | None, list[tuple[str, float]]]
 
-__all__ = ["VERSION", "NativeModel", "backends", "command"]
+__all__ = ["VERSION", "NativeModel", "backends", "command", "encode_positions", "evaluate_positions"]
 
 VERSION: str
 
 def backends() -> list[str]: ...
 def command(arguments: list[str]) -> int: ...
+def encode_positions(network: NativeModel, positions: list[str]) -> NDArray[Any]: ...
+def evaluate_positions(network: NativeModel, positions: list[str]) -> list[_EvaluationFields]: ...
 
 @disjoint_base
 class NativeModel:

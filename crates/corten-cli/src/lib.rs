@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod chess;
 mod classes;
 mod inputs;
 mod inspect;
@@ -42,6 +43,7 @@ enum Command {
     Run(run::Command),
     Bench(bench::Command),
     Inspect(inspect::Command),
+    Chess(chess::Command),
 }
 
 /// Carries out the arguments that follow the program's name. Returns 0, 1 for a failure, or 2 for wrong usage.
@@ -58,6 +60,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(command) => print(command.execute(), json),
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
+        Command::Chess(command) => print(command.execute(json), json),
     };
     let Err(error) = outcome else { return 0 };
     let lines: Vec<String> = error.to_string().lines().map(text::printable).collect();

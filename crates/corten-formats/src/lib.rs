@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod layers;
+pub mod lc0;
 mod lookalikes;
 pub mod onnx;
 
@@ -16,6 +17,9 @@ pub type Neighbours<'a> = &'a dyn Fn(&Path) -> Result<Arc<dyn Memory>>;
 
 /// Parses a model, telling its format from its content.
 pub fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Box<dyn Source>> {
+    if let Some(network) = lc0::parse(file.bytes())? {
+        return Ok(Box::new(network));
+    }
     if let Some(what) = lookalikes::describe(file.bytes()) {
         bail!(Model, "the file is {what}");
     }

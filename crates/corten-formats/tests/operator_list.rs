@@ -20,9 +20,15 @@ fn section(format: &str, operators: impl Iterator<Item = (&'static str, &'static
     format!("\n## {format}\n\n{} operators.\n\n| Family | Operators |\n|---|---|\n{rows}", operators.len())
 }
 
+const LC0: &str = "
+## Lc0
+
+A network has no operators. [Its page](lc0.md#what-is-checked) lists the bodies and heads.
+";
+
 #[test]
 fn the_page_lists_every_operator() {
-    let page = [HEAD.to_owned(), section("ONNX", corten_formats::onnx::operators())].concat();
+    let page = [HEAD.to_owned(), section("ONNX", corten_formats::onnx::operators()), LC0.to_owned()].concat();
     if std::env::var_os("CORTEN_UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();
     }

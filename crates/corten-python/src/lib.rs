@@ -4,6 +4,7 @@
 
 #[allow(unsafe_code)]
 mod arrays;
+mod chess;
 mod errors;
 mod model;
 
@@ -11,6 +12,8 @@ mod model;
 mod _core {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::chess::{encode_positions, evaluate_positions};
     #[pymodule_export]
     use crate::model::NativeModel;
 

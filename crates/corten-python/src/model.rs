@@ -13,7 +13,7 @@ use crate::errors::{InputError, detached};
 
 #[pyclass(frozen, subclass, module = "corten._core")]
 pub(crate) struct NativeModel {
-    model: Model,
+    pub(crate) model: Model,
     /// Made once, as a decoder has dozens and a string remembers its hash.
     output_names: Vec<Py<PyString>>,
 }

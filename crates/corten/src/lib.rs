@@ -12,6 +12,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod chess;
 mod inputs;
 #[allow(unsafe_code)]
 mod mapping;
