@@ -20,11 +20,13 @@ class Port(NamedTuple):
     """An input or output as the file declares it.
 
     Each entry of `shape` is a size, the file's name for an open size, or None. `shape` is None if the rank is open.
+    `quantization` is the scale and zero point of a quantised port: `real = (stored - zero_point) * scale`.
     """
 
     name: str
     dtype: np.dtype[Any]
     shape: Shape | None
+    quantization: tuple[float, int] | None = None
 
 
 class Step(NamedTuple):
@@ -37,7 +39,7 @@ class Step(NamedTuple):
 class Model(NativeModel):
     """A model that `corten.load` opened. Any number of threads may run it at once."""
 
-    _origin: str | bytes
+    _origin: str | bytes | tuple[Model, str]
     _options: tuple[list[str], int | None, str]
     _stamp: tuple[int, int] | None
 
@@ -65,7 +67,17 @@ class Model(NativeModel):
         """What the latest call ran, and where. Before the first, it is empty unless all input sizes are fixed."""
         return [Step(*fields) for fields in self._steps()]
 
+    def signature(self, name: str) -> Model:
+        """The model as one of its `signatures` calls it. The two share their weights and their state."""
+        if not isinstance(name, str):
+            raise InputError(f"a signature's name must be a str, not {name!r}")
+        model = Model((self, name), *self._options)
+        model._origin, model._options = (self, name), self._options
+        return model
+
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._origin, tuple):
+            return Model.signature, self._origin
         if isinstance(self._origin, str) and (self._stamp is None or self._stamp != _stamp_of(self._origin)):
             raise FileError(f"cannot pickle this model, as {self._origin} no longer holds it")
         return load, (self._origin, *self._options)
@@ -111,7 +123,7 @@ def _stamp_of(path: str) -> tuple[int, int] | None:
     return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
 
 
-def _ports(fields: list[tuple[str, str, Shape | None]]) -> tuple[Port, ...]:
+def _ports(fields: list[tuple[str, str, Shape | None, tuple[float, int] | None]]) -> tuple[Port, ...]:
     from corten._arrays import dtype_named
 
-    return tuple(Port(name, dtype_named(dtype), shape) for name, dtype, shape in fields)
+    return tuple(Port(name, dtype_named(dtype), shape, scaling) for name, dtype, shape, scaling in fields)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use corten_ir::{Graph, Node, Op, Result, Tensor, Type, Value, reference};
+use corten_ir::{Graph, Node, Op, Result, Tensor, Value, reference};
 
 use crate::{Backend, Program, Uses, WeightCache};
 
@@ -18,7 +18,6 @@ enum Action {
     Recall(Arc<Tensor>),
     Evaluate {
         node: Box<Node>,
-        types: Vec<Type>,
         last_reads: Vec<Value>,
     },
 }
@@ -51,8 +50,7 @@ impl Backend for Reference {
             } else {
                 let ends_here = |&input: &Value| !uses.is_result(input) && uses.users(input).last() == Some(&value);
                 let last_reads = node.inputs.iter().copied().filter(ends_here).collect();
-                let types = node.inputs.iter().map(|&input| graph[input].ty.clone()).collect();
-                Action::Evaluate { node: Box::new(node), types, last_reads }
+                Action::Evaluate { node: Box::new(node), last_reads }
             };
             actions.push((value, action));
         }
@@ -67,10 +65,10 @@ impl Program for Loops {
             let result = match action {
                 Action::Recall(tensor) => Tensor::clone(tensor),
                 Action::Evaluate { node, .. } if let Op::Input(number) = node.op => inputs[number].clone(),
-                Action::Evaluate { node, types, last_reads } => {
+                Action::Evaluate { node, last_reads } => {
                     let operands: Vec<Tensor> = node.inputs.iter().map(|input| live[input].clone()).collect();
                     last_reads.iter().for_each(|input| drop(live.remove(input)));
-                    let result = reference::evaluate(node, &operands, &types.iter().collect::<Vec<_>>(), symbols);
+                    let result = reference::evaluate(node, &operands, symbols);
                     result.map_err(|error| error.within(node.origin.as_deref().unwrap_or(node.op.name())))?
                 }
             };

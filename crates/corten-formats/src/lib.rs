@@ -6,6 +6,7 @@ pub mod layers;
 pub mod lc0;
 mod lookalikes;
 pub mod onnx;
+pub mod tflite;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +20,9 @@ pub type Neighbours<'a> = &'a dyn Fn(&Path) -> Result<Arc<dyn Memory>>;
 pub fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Box<dyn Source>> {
     if let Some(network) = lc0::parse(file.bytes())? {
         return Ok(Box::new(network));
+    }
+    if tflite::is_tflite(file.bytes()) {
+        return Ok(Box::new(tflite::parse(&file)?));
     }
     if let Some(what) = lookalikes::describe(file.bytes()) {
         bail!(Model, "the file is {what}");

@@ -69,6 +69,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    /// Whether this is one of the two types that quantised models mostly use.
+    pub const fn is_byte(self) -> bool {
+        matches!(self, Self::U8 | Self::I8)
+    }
+
     /// The bits that carry an element's value.
     pub const fn bits(self) -> usize {
         match self {

@@ -10,7 +10,7 @@ use core::{fmt, ops};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::{DType, Dim, Guards, Layout, Op, Quantization, Result, Tensor};
+use crate::{DType, Dim, Guards, Layout, Op, Result, Tensor};
 
 /// A node, and the tensor that it computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,12 +27,11 @@ impl Value {
 pub struct Type {
     pub dtype: DType,
     pub shape: Vec<Dim>,
-    pub quantization: Option<Arc<Quantization>>,
 }
 
 impl Type {
     pub fn new(dtype: DType, shape: Vec<Dim>) -> Self {
-        Self { dtype, shape, quantization: None }
+        Self { dtype, shape }
     }
 }
 
@@ -79,6 +78,9 @@ pub struct Graph {
     pub guards: Guards,
     /// Given to the nodes that are added next.
     pub origin: Option<Arc<str>>,
+    /// Asks an importer for the format's own integer arithmetic to the last bit, however slow. Otherwise quantised
+    /// operators are written in `float32`, and may round to the neighbouring step.
+    pub is_bit_exact: bool,
     /// Every symbol's value in the call being lowered.
     pub(crate) symbols: Vec<i64>,
     pub(crate) oracle: Option<Oracle>,

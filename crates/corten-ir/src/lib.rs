@@ -23,7 +23,6 @@ mod layout;
 mod minifloat;
 mod op;
 mod polynomial;
-mod quantization;
 pub mod reference;
 mod sampling;
 mod scalar;
@@ -41,10 +40,9 @@ pub use guards::{Guard, Guards};
 pub use item::Item;
 pub use layout::{Layout, Strided};
 pub use op::{CellStep, Op, PadMode, Reduction, Window};
-pub use quantization::Quantization;
 pub use sampling::{Alignment, Filter, Rounding, Sampling, Taps};
 pub use scalar::{Real, Scalar};
-pub use source::{Extent, Port, Source};
+pub use source::{Extent, Port, Quantization, Source};
 pub use tensor::{Memory, Tensor};
 
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! The primitives. Every operator of every format is built from these, and a backend needs to know no others.
 
+use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 
@@ -23,8 +24,6 @@ pub enum Op {
     Map(Expr),
     /// The input's bytes under the node's type.
     Reinterpret,
-    /// The real numbers that the input stands for, in the node's type: quantises, dequantises or both.
-    Convert,
     Concat {
         axis: usize,
     },
@@ -53,6 +52,9 @@ pub enum Op {
         window: Window,
         groups: usize,
     },
+    /// `(a, b, a's zero points, b's)`, all of 8 bits: the [`MatMul`](Self::MatMul) or [`Conv`](Self::Conv) of `a` and
+    /// `b` less their zero points, which have their shapes. Sums are `int32`, and then cast to the node's type.
+    IntegerProduct(Box<Op>),
     /// The sum or maximum of each window, padding left out.
     Pool {
         reduction: Reduction,
@@ -122,7 +124,6 @@ impl Op {
             Self::View(_) => "view",
             Self::Map(_) => "map",
             Self::Reinterpret => "reinterpret",
-            Self::Convert => "convert",
             Self::Concat { .. } => "concat",
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
@@ -130,6 +131,7 @@ impl Op {
             Self::Reduce { .. } => "reduce",
             Self::MatMul => "matmul",
             Self::Conv { .. } => "conv",
+            Self::IntegerProduct(_) => "integer product",
             Self::Pool { .. } => "pool",
             Self::Norm { centered: true, .. } => "layer norm",
             Self::Norm { centered: false, .. } => "rms norm",
@@ -152,6 +154,7 @@ impl Op {
             Self::Sizes(dims) | Self::Pad { before: dims, .. } => fixed(dims),
             Self::View(layout) => fixed(&layout.strides) && layout.offset.as_fixed().is_some(),
             Self::Conv { window, .. } | Self::Pool { window, .. } => fixed(&window.before),
+            Self::IntegerProduct(product) => product.is_fixed(),
             _ => true,
         }
     }

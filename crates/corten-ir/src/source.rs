@@ -1,10 +1,11 @@
 //! A parsed model, whatever its format.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
-use crate::{DType, Graph, Item, Result, Value};
+use crate::{DType, Graph, Item, Real, Result, Value};
 
 /// What a file declares about one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +14,13 @@ pub enum Extent {
     /// Open, under the file's own name for it.
     Named(String),
     Unknown,
+}
+
+/// How a port's integers stand for real numbers: `real = (stored - zero_point) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quantization {
+    pub scale: Real,
+    pub zero_point: i64,
 }
 
 /// A model's input or output as its file declares it.
@@ -26,12 +34,13 @@ pub struct Port {
     pub is_sequence: bool,
     /// It may be absent.
     pub is_optional: bool,
+    pub quantization: Option<Quantization>,
 }
 
 impl Port {
     /// A port that holds one tensor.
     pub fn new(name: impl Into<String>, dtype: DType, shape: Option<Vec<Extent>>) -> Self {
-        Self { name: name.into(), dtype, shape, is_sequence: false, is_optional: false }
+        Self { name: name.into(), dtype, shape, is_sequence: false, is_optional: false, quantization: None }
     }
 }
 
@@ -43,6 +52,17 @@ pub trait Source: Send + Sync {
     fn inputs(&self) -> &[Port];
 
     fn outputs(&self) -> &[Port];
+
+    /// What the model remembers between calls, as optional ports. [`Self::lower_items`] is given these after the
+    /// inputs, absent at first, and returns their next values after the outputs.
+    fn state(&self) -> &[Port] {
+        &[]
+    }
+
+    /// The named ways to call the model, which share its weights and state.
+    fn signatures(&self) -> Vec<(String, Box<dyn Source>)> {
+        Vec::new()
+    }
 
     /// Facts that the file states about itself, such as its producer.
     fn metadata(&self) -> Vec<(String, String)>;

@@ -22,6 +22,7 @@ pub(crate) struct NativeModel {
 enum Origin {
     Bytes(PyBackedBytes),
     Path(PathBuf),
+    Signature(Py<NativeModel>, String),
 }
 
 struct BytesMemory(PyBackedBytes);
@@ -32,8 +33,8 @@ impl Memory for BytesMemory {
     }
 }
 
-/// A name, the name of a type, and a shape.
-type PortFields<'a, 'py> = (&'a str, &'static str, Option<Bound<'py, PyTuple>>);
+/// A name, the name of a type, a shape, and a scale and zero point.
+type PortFields<'a, 'py> = (&'a str, &'static str, Option<Bound<'py, PyTuple>>, Option<(f64, i64)>);
 
 #[pymethods]
 impl NativeModel {
@@ -50,6 +51,7 @@ impl NativeModel {
             options.threads = threads;
             match origin {
                 Origin::Bytes(bytes) => Model::from_bytes(BytesMemory(bytes), &options),
+                Origin::Signature(whole, name) => whole.get().model.signature(&name),
                 Origin::Path(path) => Model::load(path, &options),
             }
         })?;
@@ -84,6 +86,23 @@ impl NativeModel {
             }
         }
         Ok(named)
+    }
+
+    /// Makes a stateful model forget its earlier calls.
+    fn reset(&self, py: Python) {
+        py.detach(|| self.model.reset());
+    }
+
+    /// Whether the model remembers anything from one call to the next.
+    #[getter]
+    fn is_stateful(&self) -> bool {
+        self.model.is_stateful()
+    }
+
+    /// The names that `signature` takes.
+    #[getter]
+    fn signatures(&self) -> Vec<String> {
+        self.model.signatures()
     }
 
     /// The name of the file's format.
@@ -137,5 +156,6 @@ fn fields<'a, 'py>(py: Python<'py>, port: &'a Port) -> PyResult<PortFields<'a, '
         Extent::Unknown => Ok(py.None()),
     };
     let shape = |extents: &Vec<Extent>| PyTuple::new(py, extents.iter().map(extent).collect::<PyResult<Vec<_>>>()?);
-    Ok((&port.name, port.dtype.name(), port.shape.as_ref().map(shape).transpose()?))
+    let quantization = port.quantization.map(|own| (own.scale.0, own.zero_point));
+    Ok((&port.name, port.dtype.name(), port.shape.as_ref().map(shape).transpose()?, quantization))
 }

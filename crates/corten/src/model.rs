@@ -23,6 +23,8 @@ pub struct Model {
     plans: Recent<Planned>,
     /// Held while a plan is made, so that threads which arrive together pack the weights once.
     planning: Mutex<()>,
+    /// What a stateful model remembers. Its signatures share it, and a call holds it from start to end.
+    state: Arc<Mutex<Vec<Item<Tensor>>>>,
     /// With `entropy`, the seed of a model that draws random numbers.
     calls: AtomicU32,
     entropy: u32,
@@ -48,9 +50,15 @@ impl Model {
     }
 
     fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+        let state = Arc::new(Mutex::new(vec![Item::Absent; source.state().len()]));
+        Self::with_state(source, backends, state)
+    }
+
+    fn with_state(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>, state: Arc<Mutex<Vec<Item<Tensor>>>>) -> Result<Self> {
         let (calls, entropy) = (AtomicU32::new(0), RandomState::new().hash_one(()) as u32);
-        let model = Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), calls, entropy };
-        if let Some(shapes) = model.inputs().iter().map(fixed_shape).collect::<Option<Vec<_>>>() {
+        let model = Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), state, calls, entropy };
+        let unset = model.source.state().iter().map(|_| Some(Item::Absent));
+        if let Some(shapes) = model.inputs().iter().map(fixed_shape).chain(unset).collect::<Option<Vec<_>>>() {
             let symbols = planner::symbols_of(&shapes, Vec::as_slice);
             match planner::plan(&*model.source, &model.backends, &symbols, None) {
                 Ok(plan) => drop(model.plans.insert(plan)),
@@ -67,6 +75,29 @@ impl Model {
 
     pub fn outputs(&self) -> &[Port] {
         self.source.outputs()
+    }
+
+    /// The names of the other ways to call the model, which a TFLite file may have.
+    pub fn signatures(&self) -> Vec<String> {
+        self.source.signatures().into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// The model as that signature calls it. The two share their weights and their state.
+    pub fn signature(&self, name: &str) -> Result<Self> {
+        match self.source.signatures().into_iter().find(|(own, _)| own == name) {
+            Some((_, source)) => Self::with_state(source, self.backends.clone(), self.state.clone()),
+            None => bail!(Input, "the model has no signature {name:?}; it has {:?}", self.signatures()),
+        }
+    }
+
+    /// Whether the model remembers anything from one call to the next. Calls of such a model take turns.
+    pub fn is_stateful(&self) -> bool {
+        !self.source.state().is_empty()
+    }
+
+    /// Makes a stateful model forget its earlier calls.
+    pub fn reset(&self) {
+        self.state.lock().fill(Item::Absent);
     }
 
     /// The name of the file's format.
@@ -94,7 +125,9 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (S, T)>,
     ) -> Result<Outputs> {
-        let items = inputs::arrange(self.inputs(), inputs)?;
+        let mut items = inputs::arrange(self.inputs(), inputs)?;
+        let mut state = self.is_stateful().then(|| self.state.lock());
+        items.extend(state.iter().flat_map(|state| state.iter().cloned()));
         let mut symbols = planner::symbols_of(&items, Tensor::shape);
         let mut tensors: Vec<Tensor> = items.iter().flat_map(Item::tensors).cloned().collect();
         if self.source.is_random() {
@@ -103,7 +136,16 @@ impl Model {
         for _ in 0..MOST_ATTEMPTS {
             let planned = self.plan_for(&symbols, &tensors).map_err(|error| self.blame_shapes(error, &items))?;
             match planned.plan.run(&symbols, &tensors)? {
-                Ok(tensors) => return Ok(Outputs { arrangement: planned.outputs.clone(), tensors }),
+                Ok(mut tensors) => {
+                    if let Some(state) = &mut state {
+                        let mut next = tensors.split_off(tensors.len() - planned.state.iter().flat_map(Item::tensors).count());
+                        // A result may be one of the caller's own arrays, which it is free to change.
+                        next = next.iter().map(Tensor::duplicate).collect::<Result<_>>()?;
+                        let mut next = next.into_iter();
+                        **state = planned.state.iter().map(|item| item.refill(&mut next)).collect();
+                    }
+                    return Ok(Outputs { arrangement: planned.outputs.clone(), tensors });
+                }
                 // What it read before it stopped tells which plan to take, and need not be worked out again.
                 Err(Diverged(read)) => symbols = read,
             }

@@ -16,6 +16,8 @@ pub(crate) struct Planned {
     form: Vec<i64>,
     pub plan: Plan,
     pub outputs: Arc<Arrangement>,
+    /// The form of the next state, whose tensors follow the outputs'.
+    pub state: Vec<Item<Value>>,
 }
 
 impl Planned {
@@ -40,7 +42,8 @@ pub(crate) fn plan(
     symbols: &[i64],
     inputs: Option<&[Tensor]>,
 ) -> Result<Planned> {
-    let counts = &symbols[..source.inputs().len()];
+    let ports = [source.inputs(), source.state()].concat();
+    let counts = &symbols[..ports.len()];
     let mut input_count = counts.iter().map(|&count| count.max(0) as usize).sum();
     let form = &symbols[..counts.len() + input_count];
     let given = form.len() + form[counts.len()..].iter().sum::<i64>() as usize;
@@ -50,15 +53,17 @@ pub(crate) fn plan(
         Rc::new(move |graph: &Graph, value: Value| oracle.borrow_mut().answer(graph, value)) as _
     });
     let mut graph = Graph::new(symbols[..given].to_vec(), oracle);
-    let mut items = add_inputs(&mut graph, source.inputs(), form);
+    graph.is_bit_exact = backends[0].name() == Reference::NAME;
+    let mut items = add_inputs(&mut graph, &ports, form);
     if source.is_random() {
         items.push(graph.input(input_count, Type::new(DType::U32, dims(&[2]))).into());
         input_count += 1;
     }
-    let results = source.lower_items(&mut graph, items)?;
+    let mut results = source.lower_items(&mut graph, items)?;
     graph.outputs = results.iter().flat_map(Item::tensors).copied().collect();
+    let state = results.split_off(source.outputs().len());
     let outputs = Arc::new(Arrangement::new(source.outputs(), results));
-    Ok(Planned { form: form.to_vec(), plan: compile(&graph, input_count, backends)?, outputs })
+    Ok(Planned { form: form.to_vec(), plan: compile(&graph, input_count, backends)?, outputs, state })
 }
 
 pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Plan> {

@@ -27,6 +27,8 @@ pub enum Cell<'a> {
         peepholes: Option<Value>,
         /// The forget gate is one minus the input gate.
         coupled: bool,
+        /// Bounds the magnitude of the memory.
+        memory_clip: Option<f64>,
     },
 }
 
@@ -102,7 +104,7 @@ impl Writer {
                 let (z, n) = (self.activate(gate, x[0] + z)?, self.activate(candidate, x[2] + n)?);
                 self.update(0, (1.0 - z.clone()) * n + z * h)
             }
-            Cell::Lstm { gate, candidate, output, coupled, .. } => {
+            Cell::Lstm { gate, candidate, output, coupled, memory_clip, .. } => {
                 let (products, memory) = (self.multiply::<4>(0), self.states[1]);
                 let sum = |at: usize| match x.get(4 + at) {
                     Some(&peephole) => x[at] + products[at] + peephole * memory,
@@ -111,7 +113,8 @@ impl Writer {
                 let input = self.activate(gate, sum(0))?;
                 let forget = if coupled { 1.0 - input.clone() } else { self.activate(gate, sum(2))? };
                 let fresh = self.activate(candidate, sum(3))?;
-                self.update(1, forget * memory + input * fresh)?;
+                let next = forget * memory + input * fresh;
+ self.update(1, memory_clip.map_or(next.clone(), |clip| next.at_least(-clip).at_most(clip)))?;
                 let next = self.activate(gate, sum(1))? * output(memory);
                 self.update(0, next)
             }

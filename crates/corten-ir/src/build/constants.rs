@@ -47,8 +47,7 @@ impl Graph {
                 continue;
             }
             let inputs: Vec<Tensor> = node.inputs.iter().map(|input| known[input].clone()).collect();
-            let types: Vec<&Type> = node.inputs.iter().map(|&input| &self[input].ty).collect();
-            known.insert(next, reference::evaluate(node, &inputs, &types, &[])?);
+            known.insert(next, reference::evaluate(node, &inputs, &[])?);
             pending.pop();
         }
         known.range(..value).for_each(|(_, source)| source.release());
@@ -61,7 +60,12 @@ impl Graph {
             small(input) && matches!(&self[self.viewed(input).0].op, Op::Constant(tensor) if tensor.is_small())
         };
         let node = &self[value];
-        if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) {
+        // Quantised weights stay in their bytes, for an integer kernel to find.
+        let is_weights = |&input: &Value| {
+            let sizes = self.shape(self.viewed(input).0).iter();
+            self.dtype(input).is_byte() && sizes.filter(|size| !size.is(1)).count() > 1
+        };
+        if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) || node.inputs.iter().any(is_weights) {
             return Ok(None);
         }
         let (tensor, ty) = (self.fold(value)?, node.ty.clone());

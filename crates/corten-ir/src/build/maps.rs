@@ -1,9 +1,8 @@
 //! Elementwise arithmetic.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::{Binary, DType, Dim, Expr, Graph, Layout, Op, Quantization, Result, Scalar, Term, Type, Unary, Value};
+use crate::{Binary, DType, Dim, Expr, Graph, Layout, Op, Result, Scalar, Term, Type, Unary, Value};
 use crate::{ensure, reference};
 
 impl Graph {
@@ -92,28 +91,12 @@ impl Graph {
         if self.dtype(x) == dtype { Ok(x) } else { self.single(Term::Cast(0), dtype, &[x]) }
     }
 
-    /// The same bytes as another type of equal size. This is also how stored integers get their quantisation.
-    pub fn reinterpret(&mut self, x: Value, dtype: DType, quantization: Option<Arc<Quantization>>) -> Result<Value> {
-        let source = &self[x].ty;
-        ensure!(source.dtype.size() == dtype.size(), Model, "cannot read {} as {dtype}", source.dtype);
-        if source.dtype == dtype && source.quantization.is_none() && quantization.is_none() {
+    /// The same bytes as another type of equal size.
+    pub fn reinterpret(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        ensure!(self.dtype(x).size() == dtype.size(), Model, "cannot read {} as {dtype}", self.dtype(x));
+        if self.dtype(x) == dtype {
             return Ok(x);
         }
-        self.retype(Op::Reinterpret, x, dtype, quantization)
-    }
-
-    /// The real numbers that `x` stands for, in another type. Quantising rounds halves to even and saturates.
-    pub fn convert(&mut self, x: Value, dtype: DType, quantization: Option<Arc<Quantization>>) -> Result<Value> {
-        self.retype(Op::Convert, x, dtype, quantization)
-    }
-
-    fn retype(&mut self, op: Op, x: Value, dtype: DType, quantization: Option<Arc<Quantization>>) -> Result<Value> {
-        let shape = self.shape(x).to_vec();
-        if let Some(Quantization { scale, zero_point, block }) = quantization.as_deref() {
-            let ranks_fit = scale.shape().len() == shape.len() && block.len() == shape.len();
-            let fits = ranks_fit && scale.shape() == zero_point.shape() && !scale.is_empty() && !block.contains(&0);
-            ensure!(fits, Model, "scales of shape {:?} do not fit shape {shape:?}", scale.shape());
-        }
-        self.add(op, &[x], Type { dtype, shape, quantization })
+        self.add(Op::Reinterpret, &[x], Type::new(dtype, self.shape(x).to_vec()))
     }
 }

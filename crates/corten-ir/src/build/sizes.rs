@@ -72,7 +72,7 @@ impl Graph {
             4 => DType::I32,
             _ => DType::I64,
         };
-        let integers = self.reinterpret(value, bits, None)?;
+        let integers = self.reinterpret(value, bits)?;
         let sizes = self.read_sizes(integers)?;
         Tensor::from_fn(bits, &shape, |index| self.guards.pin(&sizes[index]).into())?.reinterpret(dtype, &shape)
     }
@@ -125,7 +125,7 @@ impl Graph {
             }
             _ => self.fold(input),
         });
-        let picked = reference::evaluate(&node, &inputs.collect::<Result<Vec<_>>>()?, &[], &[])?;
+        let picked = reference::evaluate(&node, &inputs.collect::<Result<Vec<_>>>()?, &[])?;
         let all = moved.concat();
         Ok(picked.scalars().map(|position| all[position.int() as usize].clone()).collect())
     }

@@ -6,7 +6,7 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::{Binary, DType, Expr, Result, Scalar, Tensor, Term, Type, Unary};
+use crate::{Binary, DType, Expr, Result, Scalar, Tensor, Term, Unary};
 
 /// `op(x)`, before rounding to `dtype`.
 pub fn unary(op: Unary, x: Scalar, dtype: DType) -> Scalar {
@@ -145,20 +145,5 @@ pub(super) fn map(expr: &Expr, inputs: &[Tensor], shape: &[usize]) -> Result<Ten
     let mut values = Vec::new();
     Tensor::from_fn(expr.dtype(expr.result()), shape, |index| {
         evaluate_expr(expr, &mut values, |number| Scalar::load(inputs[number].0, inputs[number].1, index))
-    })
-}
-
-pub(super) fn convert(x: &Tensor, from: &Type, to: &Type) -> Result<Tensor> {
-    Tensor::from_fn(to.dtype, x.shape(), |index| {
-        let mut real = x.get(index).float();
-        if let Some(source) = &from.quantization {
-            let (scale, zero_point) = source.at(x.shape(), index);
-            real = (real - zero_point) * scale;
-        }
-        let Some(target) = &to.quantization else { return real.into() };
-        let (scale, zero_point) = target.at(x.shape(), index);
-        let steps = Scalar::from(real / scale).cast(target.scale.dtype()).float();
-        let (least, most) = to.dtype.range().into_inner();
-        Scalar::Int(((libm::rint(steps) + zero_point) as i128).clamp(least, most))
     })
 }

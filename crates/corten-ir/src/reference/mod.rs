@@ -12,10 +12,10 @@ pub use elementwise::{binary, evaluate_expr, unary};
 pub use movement::{padded_source, resolve_index, view};
 pub use series::suppress_group;
 
-use crate::{Node, Op, Result, Scalar, Tensor, Type, evaluate_shape};
+use crate::{DType, Node, Op, Result, Scalar, Tensor, evaluate_shape};
 
-/// Computes `node` on `inputs`, whose declared types are `types`, in the call that has these `symbols`.
-pub fn evaluate(node: &Node, inputs: &[Tensor], types: &[&Type], symbols: &[i64]) -> Result<Tensor> {
+/// Computes `node` on `inputs` in the call that has these `symbols`.
+pub fn evaluate(node: &Node, inputs: &[Tensor], symbols: &[i64]) -> Result<Tensor> {
     let (dtype, shape) = (node.ty.dtype, &evaluate_shape(&node.ty.shape, symbols));
     match &node.op {
         Op::Input(_) => Ok(inputs[0].clone()),
@@ -25,7 +25,6 @@ pub fn evaluate(node: &Node, inputs: &[Tensor], types: &[&Type], symbols: &[i64]
         Op::View(layout) => view(&inputs[0], &layout.evaluate(symbols)),
         Op::Map(expr) => elementwise::map(expr, inputs, shape),
         Op::Reinterpret => inputs[0].reinterpret(dtype, shape),
-        Op::Convert => elementwise::convert(&inputs[0], types[0], &node.ty),
         Op::Concat { axis } => movement::concat(inputs, *axis, shape),
         Op::Pad { before, mode } => movement::pad(&inputs[0], &evaluate_shape(before, symbols), *mode, shape),
         Op::Gather { axis } => movement::gather(&inputs[0], &inputs[1], *axis, shape),
@@ -33,6 +32,15 @@ pub fn evaluate(node: &Node, inputs: &[Tensor], types: &[&Type], symbols: &[i64]
         Op::Reduce { reduction, axes } => layers::reduce(*reduction, &inputs[0], axes, shape),
         Op::MatMul => layers::matmul(&inputs[0], &inputs[1], shape),
         Op::Conv { window, groups } => windows::conv(&inputs[0], &inputs[1], window, *groups, shape, symbols),
+        Op::IntegerProduct(product) => {
+            let wide = |number: usize| {
+                let (codes, zero_points) = (&inputs[number], &inputs[number + 2]);
+                let centered = |index| Scalar::Int(codes.get(index).int() - zero_points.get(index).int());
+                Tensor::from_fn(DType::I32, codes.shape(), centered)
+            };
+            let sums = evaluate(&Node { op: Op::clone(product), ..node.clone() }, &[wide(0)?, wide(1)?], symbols)?;
+            Tensor::from_fn(dtype, shape, |index| sums.get(index))
+        }
         Op::Pool { reduction, window } => windows::pool(*reduction, &inputs[0], window, shape, symbols),
         Op::Norm { centered, epsilon } => layers::norm(&inputs[0], *centered, epsilon.0),
         Op::Softmax => layers::softmax(&inputs[0]),

@@ -5,7 +5,7 @@ use corten_ir::{Binary, DType, Graph, Math, Result, Value, bail, error};
 use super::Call;
 
 operators! {
-    "BitCast" => |graph, op| graph.reinterpret(op.input(0)?, target(op)?, None),
+    "BitCast" => |graph, op| graph.reinterpret(op.input(0)?, target(op)?),
     "Cast" => |graph, op| cast(graph, op, op.input(0)?, target(op)?),
     "CastLike" => |graph, op| cast(graph, op, op.input(0)?, graph.dtype(op.input(1)?)),
 }
@@ -42,9 +42,9 @@ fn to_power_of_two(graph: &mut Graph, x: Value, rounding: &str, saturates: bool)
         _ => bail!(Model, "there is no round_mode {rounding:?}"),
     };
     let x = graph.cast(x, DType::F32)?;
-    let bits = graph.reinterpret(x, DType::U32, None)?;
+    let bits = graph.reinterpret(x, DType::U32)?;
     let exponent = ((bits & 0x7fff_ffff) + carry).combine(Binary::ShiftRight, 23).at_most(255 - i64::from(saturates));
     let is_number = if saturates { x.equals(x) } else { x.above(0.0) };
     let byte = graph.compute(is_number.pick(exponent, 255).to(DType::U8))?;
-    graph.reinterpret(byte, DType::F8E8M0, None)
+    graph.reinterpret(byte, DType::F8E8M0)
 }

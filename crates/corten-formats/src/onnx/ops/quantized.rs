@@ -1,8 +1,6 @@
 //! Operators on quantised activations.
 
-use std::sync::Arc;
-
-use corten_ir::{DType, Dim, Formula, Graph, Math, Quantization, Reduction, Result, Tensor, Unary, Value, ensure};
+use corten_ir::{DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value};
 
 use super::Call;
 use super::casts::cast;
@@ -78,37 +76,7 @@ impl Parameters {
         Ok([spread(self.scale)?, self.zero_point.map_or(Ok(0.0.into()), spread)?])
     }
 
-    /// The parameters as part of a type, if they are constant and `stored` is an integer type.
-    fn fixed(&self, graph: &mut Graph, x: Value, stored: DType) -> Result<Option<Arc<Quantization>>> {
-        let constant = self.zero_point.iter().chain([&self.scale]).all(|&parameter| graph[parameter].is_constant);
-        if !constant || stored.is_float() || !graph.dtype(self.scale).is_float() || graph.is_empty(x) {
-            return Ok(None);
-        }
-        let scale = self.aligned(graph, self.scale, x)?;
-        let zero_point = match self.zero_point {
-            Some(zero_point) => self.aligned(graph, zero_point, x)?,
-            None => graph.scalar(stored, 0i64)?,
-        };
-        let mut block = vec![1; graph.rank(x)];
-        if self.block > 0 {
-            block[shapes::axis(self.axis, graph.rank(x))?] = self.block;
-        }
-        let shape = graph.broadcast_shape(graph.shape(scale), graph.shape(zero_point))?;
-        let mut axes = shape.iter().zip(graph.shape(x)).zip(&block);
-        let fits =
-            axes.all(|((entries, size), &block)| entries.is(1) || graph.guards.equal(entries, size.ceil_div(block)));
-        ensure!(fits, Model, "scales of shape {shape:?} do not fit shape {:?}", graph.shape(x));
-        let mut owned = |parameter: Value| -> Result<Tensor> {
-            graph.broadcast(parameter, &shape).and_then(|parameter| graph.fold(parameter))?.duplicate()
-        };
-        Ok(Some(Arc::new(Quantization { scale: owned(scale)?, zero_point: owned(zero_point)?, block })))
-    }
-
     fn dequantize(&self, graph: &mut Graph, x: Value, dtype: DType) -> Result<Value> {
-        if let Some(quantization) = self.fixed(graph, x, graph.dtype(x))? {
-            let stored = graph.reinterpret(x, graph.dtype(x), Some(quantization))?;
-            return graph.convert(stored, dtype, None);
-        }
         let [scale, zero_point] = self.spread(graph, x, dtype.accumulator())?;
         graph.compute(((x.to(dtype.accumulator()) - zero_point) * scale).to(dtype))
     }
@@ -121,12 +89,6 @@ impl Parameters {
 
     /// Quantises to an integer type.
     fn quantize(&self, graph: &mut Graph, x: Value, stored: DType, precision: DType) -> Result<Value> {
-        if precision == graph.dtype(self.scale)
-            && let Some(quantization) = self.fixed(graph, x, stored)?
-        {
-            let converted = graph.convert(x, stored, Some(quantization))?;
-            return graph.reinterpret(converted, stored, None);
-        }
         let ([steps, zero_point], (least, most)) = (self.steps(graph, x, precision)?, stored.range().into_inner());
         graph.compute((steps.apply(Unary::Round) + zero_point).at_least(least as f64).at_most(most as f64).to(stored))
     }

@@ -113,7 +113,7 @@ fn layer(graph: &mut Graph, op: &Call, kind: Kind, weights: Weights) -> Result<V
             }
             Kind::Lstm => {
                 let (gate, candidate, output) = (&functions[0], &functions[1], &functions[2]);
-                Cell::Lstm { gate, candidate, output, peepholes, coupled: op.flag("input_forget") }
+                Cell::Lstm { gate, candidate, output, peepholes, coupled: op.flag("input_forget"), memory_clip: None }
             }
         };
         let projected =

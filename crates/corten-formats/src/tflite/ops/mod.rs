@@ -1,0 +1,83 @@
+//! The operators, one family per file. To add one, write a function and name it in its file's table.
+
+/// Declares a file's table: each operator's code, name, options and lowering.
+macro_rules! operators {
+    ($($code:tt $name:literal $($fields:expr)? => $lowering:expr,)+) => {
+        pub(super) const OPERATORS: &[super::Operator] = &[$(super::Operator {
+            code: $code,
+            name: $name,
+            fields: operators!(@fields $($fields)?),
+            lowering: |graph, op| super::apply($lowering, graph, op),
+        },)+];
+    };
+    (@fields) => { &[] };
+    (@fields $fields:expr) => { &$fields };
+}
+
+pub(super) mod activations;
+mod arithmetic;
+mod control;
+mod detection;
+mod indexing;
+mod mediapipe;
+mod products;
+mod recurrent;
+mod reductions;
+mod shapes;
+mod windows;
+
+use corten_ir::{Graph, Result};
+
+use super::call::{Call, Results};
+use super::options::Field;
+
+/// The code of the operators that go by their names.
+pub const CUSTOM: i32 = 32;
+
+pub struct Operator {
+    pub code: i32,
+    pub name: &'static str,
+    pub fields: &'static [Field],
+    pub lowering: fn(&mut Graph, &Call) -> Result<Results>,
+}
+
+const FAMILIES: &[(&str, &[Operator])] = &[
+    ("Arithmetic and logic", arithmetic::OPERATORS),
+    ("Activations and norms", activations::OPERATORS),
+    ("Shapes", shapes::OPERATORS),
+    ("Indexing", indexing::OPERATORS),
+    ("Reductions and transforms", reductions::OPERATORS),
+    ("Convolution and products", products::OPERATORS),
+    ("Pooling and resizing", windows::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
+    ("Control flow and variables", control::OPERATORS),
+    ("Detection", detection::OPERATORS),
+    ("MediaPipe", mediapipe::OPERATORS),
+];
+
+fn apply<R: Into<Results>>(lowering: impl Fn(&mut Graph, &Call) -> Result<R>, graph: &mut Graph, op: &Call) -> Result<Results> {
+    lowering(graph, op).map(Into::into)
+}
+
+/// The operator, or else its name for an error message.
+pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
+    let mut all = FAMILIES.iter().flat_map(|(_, operators)| *operators);
+    all.find(|operator| operator.code == code && (code != CUSTOM || operator.name == custom_name)).ok_or_else(|| match code {
+        CUSTOM if custom_name == "edgetpu-custom-op" => "edgetpu-custom-op (use the file from before the Edge TPU compiler)".into(),
+        CUSTOM if custom_name.starts_with("Flex") => format!("{custom_name} (a TensorFlow operator)"),
+        CUSTOM => format!("{custom_name} (custom)"),
+        10 | 136..=139 => "the HASHTABLE operators".into(),
+        15 => "LSH_PROJECTION".into(),
+        30 => "SKIP_GRAM".into(),
+        33 => "EMBEDDING_LOOKUP_SPARSE".into(),
+        46 => "BIDIRECTIONAL_SEQUENCE_RNN".into(),
+        146 | 148 | 149 => "the random operators".into(),
+        162..=209 => format!("StableHLO's builtin {code}"),
+        _ => format!("builtin {code}"),
+    })
+}
+
+/// Every operator that Corten lowers, with its family.
+pub fn operators() -> impl Iterator<Item = (&'static str, &'static str)> {
+    FAMILIES.iter().flat_map(|&(family, operators)| operators.iter().map(move |operator| (family, operator.name)))
+}

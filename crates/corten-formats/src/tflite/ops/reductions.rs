@@ -1,0 +1,75 @@
+//! Operators that fold, rank, accumulate or transform along axes.
+
+use corten_ir::{Binary, Dim, Graph, Reduction, Result, Value, bail};
+
+use super::Call;
+use super::Field::{self, Byte};
+use crate::layers::searching::read_size;
+use crate::layers::shapes::{self, fit, flip};
+use crate::layers::{fourier, indexing};
+use crate::tflite::exact;
+
+const KEEP: [Field; 1] = [Byte("keep")];
+
+operators! {
+    40 "MEAN" KEEP => reduce(Reduction::Mean),
+    74 "SUM" KEEP => reduce(Reduction::Sum),
+    81 "REDUCE_PROD" KEEP => reduce(Reduction::Product),
+    82 "REDUCE_MAX" KEEP => reduce(Reduction::Max),
+    89 "REDUCE_MIN" KEEP => reduce(Reduction::Min),
+    91 "REDUCE_ANY" KEEP => reduce(Reduction::Max),
+    140 "REDUCE_ALL" KEEP => reduce(Reduction::Min),
+    56 "ARG_MAX" => |graph, op| best(graph, op, true),
+    79 "ARG_MIN" => |graph, op| best(graph, op, false),
+    48 "TOPK_V2" => top,
+    128 "CUMSUM" [Byte("exclusive"), Byte("reverse")] => running_sum,
+    131 "RFFT2D" => spectrum,
+}
+
+fn reduce(reduction: Reduction) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
+    move |graph, op| {
+        let axes = op.axes(graph, 1, graph.rank(op.input(0)?))?;
+        let folded = match reduction {
+            Reduction::Sum | Reduction::Mean if op.is_exact(graph, 0)? => exact::sum(graph, op, &axes, reduction)?,
+            _ => op.real(graph, 0).and_then(|x| graph.reduce(reduction, x, &axes))?,
+        };
+        if op.options.flag("keep") { Ok(folded) } else { graph.squeeze(folded, &axes) }
+    }
+}
+
+fn best(graph: &mut Graph, op: &Call, largest: bool) -> Result<Value> {
+    let axis = op.axis(graph, 1, graph.rank(op.input(0)?))?;
+    let position = graph.top(op.input(0)?, axis, 1, largest)?;
+    graph.squeeze(position, &[axis])
+}
+
+fn top(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
+    let (x, count) = (op.input(0)?, read_size(graph, op.input(1)?)?);
+    let axis = shapes::axis(-1, graph.rank(x))?;
+    let positions = graph.top(x, axis, count, true)?;
+    Ok(vec![indexing::gather_elements(graph, x, positions, axis)?, positions])
+}
+
+fn running_sum(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let axis = op.axis(graph, 1, graph.rank(op.input(0)?))?;
+    let ordered = |graph: &mut Graph, x| if op.options.flag("reverse") { flip(graph, x, axis) } else { Ok(x) };
+    let mut x = op.real(graph, 0).and_then(|x| ordered(graph, x))?;
+    if op.options.flag("exclusive") && !graph.is_empty(x) {
+        x = shapes::pad_axis(graph, x, axis, [Dim::ONE, (-1).into()], 0.0)?;
+    }
+    graph.accumulate(Binary::Add, x, axis).and_then(|sums| ordered(graph, sums))
+}
+
+fn spectrum(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, rank) = (op.input(0)?, graph.rank(op.input(0)?));
+    let (&[height @ 1..=i64::MAX, width @ 1..=i64::MAX], 2..) = (&op.pinned(graph, 1)?[..], rank) else {
+        bail!(Model, "it needs two lengths, and a signal with two axes")
+    };
+    let x = fit(graph, x, rank - 2, height, 0.0).and_then(|x| fit(graph, x, rank - 1, width, 0.0))?;
+    let rows = graph.unsqueeze(x, rank).and_then(|x| fourier::transform(graph, x, width as usize / 2 + 1, false))?;
+    if height == 1 {
+        return Ok(rows);
+    }
+    let columns = graph.move_axis(rows, rank - 2, rank - 1)?;
+    fourier::transform(graph, columns, height as usize, false).and_then(|both| graph.move_axis(both, rank - 2, rank - 1))
+}

@@ -1,0 +1,248 @@
+//! Operators that move elements without looking at them, and tensors made from sizes.
+
+use corten_ir::{DType, Dim, Graph, Math, PadMode, Result, Unary, Value, bail, dims, ensure};
+
+use super::Call;
+use super::Field::{self, Byte, Int, Ints, Unused};
+use super::activations::fused;
+use crate::layers::searching::read_size;
+use crate::layers::shapes::{self, axis, rearrange, sizes};
+use crate::tflite::quantized;
+
+const MASKS: [Field; 6] = [Int("begin"), Int("end"), Int("ellipsis"), Int("new_axis"), Int("shrink"), Byte("offset")];
+
+operators! {
+    22 "RESHAPE" [Ints("shape")] => reshape,
+    43 "SQUEEZE" [Ints("axes")] => squeeze,
+    70 "EXPAND_DIMS" => |graph, op| op.axis(graph, 1, rank(graph, op)? + 1).and_then(|axis| graph.unsqueeze(op.input(0)?, axis)),
+    39 "TRANSPOSE" => transpose,
+    2 "CONCATENATION" [Int("axis"), Byte("activation")] => concatenate,
+    83 "PACK" [Unused, Int("axis")] => |graph, op| shapes::stack(graph, &op.variadic(0)?, axis(op.options.int("axis"), rank(graph, op)? + 1)?),
+    88 "UNPACK" [Unused, Int("axis")] => unpack,
+    49 "SPLIT" => split,
+    102 "SPLIT_V" => split_unevenly,
+    65 "SLICE" => slice,
+    45 "STRIDED_SLICE" MASKS => strided_slice,
+    105 "REVERSE_V2" => |graph, op| op.axes(graph, 1, rank(graph, op)?)?.into_iter().try_fold(op.input(0)?, |x, axis| shapes::flip(graph, x, axis)),
+    34 "PAD" => pad_with_constant,
+    60 "PADV2" => pad_with_constant,
+    100 "MIRROR_PAD" [Byte("symmetric")] => |graph, op| pad(graph, op, if op.options.flag("symmetric") { PadMode::Symmetric } else { PadMode::Reflect }),
+    69 "TILE" => tile,
+    130 "BROADCAST_TO" => |graph, op| op.sizes(graph, 1).and_then(|shape| graph.broadcast(op.input(0)?, &shape)),
+    145 "BROADCAST_ARGS" => broadcast_shapes,
+    5 "DEPTH_TO_SPACE" [Int("block")] => depth_to_space,
+    26 "SPACE_TO_DEPTH" [Int("block")] => space_to_depth,
+    37 "BATCH_TO_SPACE_ND" => batch_to_space,
+    38 "SPACE_TO_BATCH_ND" => space_to_batch,
+    77 "SHAPE" => |graph, op| graph.sizes(op.output()?.dtype, &[rank(graph, op)?], shape(graph, op)?),
+    110 "RANK" => |graph, op| graph.scalar(DType::I32, rank(graph, op)? as i64),
+    94 "FILL" => fill,
+    93 "ZEROS_LIKE" => |graph, op| graph.full(op.output()?.dtype, &graph.shape(op.input(0)?).to_vec(), op.output()?.zero()),
+    96 "RANGE" => range,
+}
+
+/// The first input's shape as the file sees it, without the axis that holds a complex number's parts.
+fn shape(graph: &Graph, op: &Call) -> Result<Vec<Dim>> {
+    let whole = graph.shape(op.input(0)?);
+    Ok(whole[..whole.len().saturating_sub(op.spec(0)?.is_complex.into())].to_vec())
+}
+
+fn rank(graph: &Graph, op: &Call) -> Result<usize> {
+    shape(graph, op).map(|shape| shape.len())
+}
+
+fn reshape(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let mut shape = match op.optional(1) {
+        Some(given) if graph.rank(given) == 1 => op.sizes(graph, 1)?,
+        // Old converters wrote a scalar's shape as [0].
+        _ => Some(dims(&op.options.ints("shape"))).filter(|shape| *shape != [Dim::ZERO]).unwrap_or_default(),
+    };
+    shape.extend(op.spec(0)?.is_complex.then(|| 2.into()));
+    shapes::reshape(graph, op.input(0)?, shape)
+}
+
+fn squeeze(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let shape = shape(graph, op)?;
+    let mut axes: Vec<usize> = op.options.ints("axes").into_iter().map(|index| axis(index, shape.len())).collect::<Result<_>>()?;
+    if axes.is_empty() {
+        axes.extend((0..shape.len()).filter(|&axis| graph.guards.equal(&shape[axis], 1)));
+    }
+    graph.squeeze(op.input(0)?, &axes)
+}
+
+fn transpose(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, rank) = (op.input(0)?, rank(graph, op)?);
+    let order = Vec::from_iter(op.axes(graph, 1, rank)?.into_iter().chain(rank..graph.rank(x)));
+    graph.transpose(x, &order)
+}
+
+/// Legacy models join tensors of different scales.
+fn concatenate(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (mut parts, output) = (op.variadic(0)?, op.output()?);
+    for (number, part) in parts.iter_mut().enumerate() {
+        if let (true, Some(from), Some(to)) = (output.is_quantized(), &op.spec(number)?.quantization, &output.quantization)
+            && from != to
+        {
+            let gain = from.scale() * (1.0 / to.scale());
+            let offset = -from.zero_point() as f32 * gain;
+            let steps = quantized::round(graph, part.to(DType::F32) * f64::from(gain) + f64::from(offset))?;
+            *part = quantized::saturate(graph, steps + to.zero_point(), output.dtype)?;
+        }
+    }
+    let joined = graph.concat(&parts, axis(op.options.int("axis"), rank(graph, op)?)?)?;
+    if output.is_quantized() { Ok(joined) } else { graph.compute(fused(op, joined)) }
+}
+
+fn unpack(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
+    let (x, axis) = (op.input(0)?, axis(op.options.int("axis"), rank(graph, op)?)?);
+    (0..op.output_count()).map(|index| shapes::pick(graph, x, axis, index)).collect()
+}
+
+fn split(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
+    let (x, count) = (op.input(1)?, op.output_count());
+    let axis = op.axis(graph, 0, graph.rank(x))?;
+    shapes::split(graph, x, axis, &vec![&graph.shape(x)[axis] / count.max(1); count])
+}
+
+fn split_unevenly(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
+    let (x, mut sizes, axis) = (op.input(0)?, op.sizes(graph, 1)?, op.axis(graph, 2, rank(graph, op)?)?);
+    if let Some(open) = sizes.iter().position(|size| graph.guards.equal(size, -1)) {
+        sizes[open] = &graph.shape(x)[axis] - sizes.iter().sum::<Dim>() - 1;
+    }
+    shapes::split(graph, x, axis, &sizes)
+}
+
+fn slice(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (starts, lens, shape) = (op.sizes(graph, 1)?, op.sizes(graph, 2)?, shape(graph, op)?);
+    ensure!(starts.len() == shape.len() && lens.len() == shape.len(), Model, "{starts:?} and {lens:?} do not fit {shape:?}");
+    (0..shape.len()).try_fold(op.input(0)?, |x, axis| {
+        let len = if graph.guards.equal(&lens[axis], -1) { &shape[axis] - &starts[axis] } else { lens[axis].clone() };
+        graph.slice(x, axis, &starts[axis], len, 1)
+    })
+}
+
+fn strided_slice(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (starts, ends, steps) = (op.sizes(graph, 1)?, op.sizes(graph, 2)?, op.pinned(graph, 3)?);
+    let fits = starts.len() == steps.len() && ends.len() == steps.len() && steps.len() <= 32;
+    ensure!(fits, Model, "starts {starts:?}, ends {ends:?} and steps {steps:?} do not fit each other");
+    let masked = |mask: &str, entry: usize| op.options.int(mask) >> entry & 1 == 1;
+    let (mut x, mut at, parts) = (op.input(0)?, 0, usize::from(op.spec(0)?.is_complex));
+    for (entry, &step) in steps.iter().enumerate() {
+        if masked("ellipsis", entry) {
+            let later = (entry + 1..steps.len()).filter(|&later| !masked("new_axis", later)).count();
+            at = graph.rank(x).saturating_sub(later + parts).max(at);
+        } else if masked("new_axis", entry) {
+            (x, at) = (graph.unsqueeze(x, at)?, at + 1);
+        } else {
+            let Some(size) = graph.shape(x).get(at).cloned() else { bail!(Model, "it slices more axes than there are") };
+            let (first, beyond) = if step > 0 { (Dim::ZERO, size.clone()) } else { (&size - 1, &size * -1 - 1) };
+            let start = if masked("begin", entry) { first } else { starts[entry].clone() };
+            let from_front = if graph.guards.less(&start, 0) { &start + size } else { start.clone() };
+            let end = if op.options.flag("offset") { &from_front + &ends[entry] } else { ends[entry].clone() };
+            (x, at) = match masked("shrink", entry) {
+                true => (shapes::pick(graph, x, at, from_front)?, at),
+                false => (shapes::slice(graph, x, at, &start, if masked("end", entry) { &beyond } else { &end }, step)?, at + 1),
+            };
+        }
+    }
+    Ok(x)
+}
+
+/// The two columns of an input that has a pair of amounts for each axis.
+fn pairs(graph: &mut Graph, op: &Call, number: usize) -> Result<(Vec<Dim>, Vec<Dim>)> {
+    Ok(op.sizes(graph, number)?.as_chunks().0.iter().map(|[before, after]| (before.clone(), after.clone())).unzip())
+}
+
+fn pad(graph: &mut Graph, op: &Call, mode: PadMode) -> Result<Value> {
+    let (before, after) = pairs(graph, op, 1)?;
+    graph.pad(op.input(0)?, &before, &after, mode)
+}
+
+fn pad_with_constant(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let given = op.optional(2).map(|fill| graph.read_pinned(fill)).transpose()?.and_then(|fill| fill.scalars().next());
+    pad(graph, op, PadMode::Constant(given.unwrap_or(op.output()?.zero().into()).cast(op.spec(0)?.dtype)))
+}
+
+fn tile(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let times = op.sizes(graph, 1)?;
+    shapes::tile(graph, op.input(0)?, &times)
+}
+
+fn broadcast_shapes(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (a, b) = (op.sizes(graph, 0)?, op.sizes(graph, 1)?);
+    let shape = graph.broadcast_shape(&a, &b)?;
+    graph.sizes(op.output()?.dtype, &[shape.len()], shape)
+}
+
+fn block(size: i64) -> Result<Dim> {
+    ensure!(size > 0, Model, "a block cannot have size {size}");
+    Ok(size.into())
+}
+
+pub(super) fn spread_depth(graph: &mut Graph, x: Value, [down, across]: [Dim; 2]) -> Result<Value> {
+    let [batch, height, width, channels] = sizes(graph, x)?;
+    let depth = channels / (&down * &across);
+    let joined = [batch.clone(), &height * &down, &width * &across, depth.clone()];
+    rearrange(graph, x, &[batch, height, width, down, across, depth], &[0, 1, 3, 2, 4, 5], &joined)
+}
+
+fn depth_to_space(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let block = block(op.options.int("block"))?;
+    spread_depth(graph, op.input(0)?, [block.clone(), block])
+}
+
+fn space_to_depth(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, block) = (op.input(0)?, block(op.options.int("block"))?);
+    let [batch, height, width, channels] = sizes(graph, x)?;
+    let (height, width) = (height / &block, width / &block);
+    let joined = [batch.clone(), height.clone(), width.clone(), &channels * &block * &block];
+    rearrange(graph, x, &[batch, height, block.clone(), width, block, channels], &[0, 1, 3, 2, 4, 5], &joined)
+}
+
+/// The block's size along each spatial axis, and the padding of all axes.
+fn blocks(graph: &mut Graph, op: &Call) -> Result<(Vec<Dim>, [Vec<Dim>; 2])> {
+    let blocks: Vec<Dim> = op.pinned(graph, 1)?.into_iter().map(block).collect::<Result<_>>()?;
+    let ((before, after), rank) = (pairs(graph, op, 2)?, graph.rank(op.input(0)?));
+    ensure!(blocks.len() < rank && before.len() == blocks.len(), Model, "blocks {blocks:?} do not fit rank {rank}");
+    let all = |space: Vec<Dim>| [vec![Dim::ZERO], space, vec![Dim::ZERO; rank - 1 - blocks.len()]].concat();
+    let padding = [before, after].map(all);
+    Ok((blocks, padding))
+}
+
+fn space_to_batch(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (blocks, [before, after]) = blocks(graph, op)?;
+    let fill = corten_ir::Scalar::from(op.output()?.zero()).cast(op.spec(0)?.dtype);
+    let padded = graph.pad(op.input(0)?, &before, &after, PadMode::Constant(fill))?;
+    blocks.iter().enumerate().rev().try_fold(padded, |x, (axis, block)| {
+        let split = shapes::split_axis(graph, x, axis + 1, &graph.shape(x)[axis + 1] / block)?;
+        graph.move_axis(split, axis + 2, 0).and_then(|x| shapes::join_axes(graph, x, 0))
+    })
+}
+
+fn batch_to_space(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (blocks, crops) = blocks(graph, op)?;
+    let spread = blocks.iter().enumerate().try_fold(op.input(0)?, |x, (axis, block)| {
+        let split = shapes::split_axis(graph, x, 0, block)?;
+        graph.move_axis(split, 0, axis + 2).and_then(|x| shapes::join_axes(graph, x, axis + 1))
+    })?;
+    let [before, after] = crops.map(|crops| Vec::from_iter(crops.into_iter().map(|crop| crop * -1)));
+    graph.pad(spread, &before, &after, PadMode::Edge)
+}
+
+fn fill(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (shape, value) = (op.sizes(graph, 0)?, graph.reshape(op.input(1)?, &[])?);
+    graph.broadcast(value, &shape)
+}
+
+fn range(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (start, limit, step) = (op.input(0)?, op.input(1)?, op.input(2)?);
+    let count = if graph.dtype(start).is_float() {
+        graph.compute(((limit - start) / step).apply(Unary::Ceil).to(DType::I64)).and_then(|count| read_size(graph, count))?
+    } else {
+        let (distance, step) = (read_size(graph, limit)? - read_size(graph, start)?, op.pinned_one(graph, 2)?);
+        ensure!(step != 0, Model, "a range cannot have a step of zero");
+        (distance * step.signum()).ceil_div(step.abs())
+    };
+    let positions = graph.iota(graph.guards.max(count, 0))?;
+    graph.compute(positions.to(graph.dtype(start)) * step + start)
+}

@@ -1,0 +1,36 @@
+"""Holds each operator to LiteRT, on every backend that this machine has."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flatbuffer_models import Graph, assert_close, litert, run, serialize
+from operator_cases import CASES
+
+import corten
+
+
+def label(case):
+    return "-".join([case.node.name, *dict.fromkeys(tensor.dtype for tensor in case.node.inputs if tensor)])
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("case", CASES, ids=label)
+def test_agrees_with_litert(case, backend):
+    graph = Graph([case.node])
+    content, arrays = serialize(graph), [tensor.data for tensor in graph.inputs]
+    model = corten.load(content, backend=backend)
+    is_quantized = case.node.outputs[0].scale is not None
+    steps = case.steps if is_quantized and backend != "reference" else case.exact_steps
+    calls = [arrays, [np.flip(array) for array in arrays], arrays] if model.is_stateful else [arrays]
+    for call, want in zip(calls, litert(content, calls, case.kernels), strict=True):
+        assert_close(run(model, call), want, steps, case.share)
+
+
+def test_every_listed_operator_is_tested():
+    page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    listed = set(re.findall(r"`(\w+)`", page.split("## TFLite")[1].split("\n## ")[0]))
+    elsewhere = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    assert len(listed) > 100
+    assert not listed - {case.node.name for case in CASES} - set(re.findall(r'"(\w+)"', elsewhere))
