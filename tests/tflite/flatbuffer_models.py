@@ -102,6 +102,7 @@ def _tensor(model, tensor, name):
 def _operator(model, node, position):
     code = getattr(schema.BuiltinOperator, node.name, schema.BuiltinOperator.CUSTOM)
     model.operatorCodes.append(table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127)))
+    model.operatorCodes[-1].version = 2 if node.name == "BROADCAST_TO" else 1
     result = table("Operator", opcodeIndex=len(model.operatorCodes) - 1)
     result.inputs, result.outputs = ([position(tensor) for tensor in side] for side in (node.inputs, node.outputs))
     result.intermediates = [position(tensor) for tensor in node.intermediates]

@@ -4,7 +4,20 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from flatbuffer_models import REFERENCE, XNNPACK, Node, Tensor, constant, given, ints, one, options, table, variable
+from flatbuffer_models import (
+    BUILTIN,
+    REFERENCE,
+    XNNPACK,
+    Node,
+    Tensor,
+    constant,
+    given,
+    ints,
+    one,
+    options,
+    table,
+    variable,
+)
 from flatbuffers import flexbuffers
 
 rng = np.random.default_rng(0)
@@ -84,7 +97,7 @@ def signed_weights(shape, axis=0, per_channel=False):
 
 
 def arithmetic():
-    for name in "ABS NEG SIGN CEIL FLOOR ROUND EXP SIN COS SQUARE ZEROS_LIKE".split():
+    for name in ["ABS", "NEG", "SIGN", "CEIL", "FLOOR", "ROUND", "EXP", "SIN", "COS", "SQUARE", "ZEROS_LIKE"]:
         case(name, [real(3, 17)])
     for name in ["LOG", "SQRT", "RSQRT"]:
         case(name, [real(3, 17, low=0.1)])
@@ -92,14 +105,14 @@ def arithmetic():
         operands = [activations(dtype, 2, 9, 70), activations(dtype, *[(2, 9, 70), (70,)][activation > 0], reach=3)]
         case(name, operands, result(dtype, 5), options(name.title(), fusedActivationFunction=activation))
     case("DIV", [real(3, 5), real(5, low=0.5)], settings=options("Div", fusedActivationFunction=2))
-    for name in "ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM BITWISE_XOR".split():
+    for name in ["ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "BITWISE_XOR"]:
         case(name, [whole(4, 4), given([3, -2, 5, -4], "int32")])
-    for name in "FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM SQUARED_DIFFERENCE ATAN2 ADD_N".split():
+    for name in ["FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "ATAN2", "ADD_N"]:
         case(name, [real(4, 5), real(4, 5)])
     case("POW", [real(4, 5, low=0.1), real(5)])
     case("RIGHT_SHIFT", [whole(9), whole(9, low=0, high=4)])
     case("SQUARED_DIFFERENCE", [activations("int8", 99), activations("int8", 99)], result("int8", 9), exact_steps=1)
-    for name in "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split():
+    for name in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]:
         case(name, [whole(6, 5, low=0, high=3), whole(5, low=0, high=3)], Tensor("bool"))
     case("LESS", [activations("int8", 50), activations("int8", 50, reach=1)], Tensor("bool"))
     case("LOGICAL_AND", [truths(4, 5), truths(5)])
@@ -129,9 +142,14 @@ def conversions():
     case("DEQUANTIZE", [nibbles], Tensor())
     # Blocks of 2 by 2 in a matrix of 4 by 6: two in the first row of blocks, and one in the second.
     listed = table("DimensionMetadata", format=1, arraySegmentsType=1, arrayIndicesType=3)
-    listed.arraySegments, listed.arrayIndices = table("Int32Vector", values=[0, 2, 3]), table("Uint8Vector", values=[0, 2, 1])
+    listed.arraySegments, listed.arrayIndices = (
+        table("Int32Vector", values=[0, 2, 3]),
+        table("Uint8Vector", values=[0, 2, 1]),
+    )
     pair = table("DimensionMetadata", denseSize=2)
-    sparsity = table("SparsityParameters", traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=[pair, listed, pair, pair])
+    sparsity = table(
+        "SparsityParameters", traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=[pair, listed, pair, pair]
+    )
     sparse = constant(np.arange(1, 13), "float32", fields={"sparsity": sparsity})
     sparse.shape = (4, 6)
     case("DENSIFY", [sparse])
@@ -164,13 +182,20 @@ def nonlinear():
         case("ELU", [activations(dtype, 999)], result(dtype, 2))
     # For 16 bits, LiteRT interpolates in tables where Corten computes the function.
     wide = {"exact_steps": 8, "steps": 8}
-    case("SOFTMAX", [activations("int16", 9, 10, reach=1)], unit_range("int16", False), options("Softmax", beta=1), **wide)
+    case(
+        "SOFTMAX",
+        [activations("int16", 9, 10, reach=1)],
+        unit_range("int16", False),
+        options("Softmax", beta=1),
+        **wide,
+    )
     case("LOGISTIC", [activations("int16", 999, reach=6)], unit_range("int16", False), **wide)
     case("TANH", [activations("int16", 999, reach=3)], unit_range("int16", True), **wide)
     case("LOG_SOFTMAX", [real(4, 9)])
     case("LOG_SOFTMAX", [activations("int8", 9, 9)], Tensor("int8", scale=1 / 16, zero=127), exact_steps=1)
     settings = options("LocalResponseNormalization", radius=2, bias=1.5, alpha=0.3, beta=0.75)
-    case("LOCAL_RESPONSE_NORMALIZATION", [real(1, 3, 3, 8)], settings=settings)
+    # LiteRT's reference kernel leaves out the window's last channel, unlike its default one and TensorFlow.
+    case("LOCAL_RESPONSE_NORMALIZATION", [real(1, 3, 3, 8)], settings=settings, kernels=BUILTIN)
 
 
 def movement():
@@ -214,7 +239,12 @@ def movement():
         ([0, 0, 1], [0, 0, 4], [1, 1, 1], {"ellipsisMask": 2, "newAxisMask": 1}),
         ([1, 1, 2], [2, 3, 2], [1, 1, 1], {"offset": True}),
     ]:
-        case("STRIDED_SLICE", [real(4, 5, 6), ints(*starts), ints(*ends), ints(*steps)], None, options("StridedSlice", **masks))
+        case(
+            "STRIDED_SLICE",
+            [real(4, 5, 6), ints(*starts), ints(*ends), ints(*steps)],
+            None,
+            options("StridedSlice", **masks),
+        )
     case("SHAPE", [real(2, 3)], Tensor("int32"), options("Shape", outType=2))
     case("RANK", [real(2, 3)], Tensor("int32"))
     case("FILL", [given([2, 3], "int32"), real()], Tensor())
@@ -263,7 +293,9 @@ def reductions():
 
 
 def slides(kind, padding, stride, activation=0, **more):
-    return options(kind, padding=padding, strideH=stride, strideW=1 + stride // 2, fusedActivationFunction=activation, **more)
+    return options(
+        kind, padding=padding, strideH=stride, strideW=1 + stride // 2, fusedActivationFunction=activation, **more
+    )
 
 
 def windows():
@@ -273,13 +305,23 @@ def windows():
         case("AVERAGE_POOL_2D", [x], like(x), pool)
         case("MAX_POOL_2D", [x], like(x), pool)
         spaced = {"dilationHFactor": 1 + padding}
-        case("CONV_2D", [x, *layer(x, (24, 3, 2, 20))], result(dtype, 8), slides("Conv2D", padding, stride, stride % 2, **spaced))
+        case(
+            "CONV_2D",
+            [x, *layer(x, (24, 3, 2, 20))],
+            result(dtype, 8),
+            slides("Conv2D", padding, stride, stride % 2, **spaced),
+        )
         for times in [1, 2]:
             settings = slides("DepthwiseConv2D", padding, stride, 3 * padding, depthMultiplier=times, **spaced)
             case("DEPTHWISE_CONV_2D", [x, *layer(x, (1, 3, 3, 20 * times), 3)], result(dtype, 3), settings)
         w, bias = layer(x, (5, 3, 4, 20))
         size = (11 * stride + padding, 10 * (1 + stride // 2) + 2 * padding)
-        case("TRANSPOSE_CONV", [ints(2, *size, 5), w, x, bias], result(dtype, 8), slides("TransposeConv", padding, stride))
+        case(
+            "TRANSPOSE_CONV",
+            [ints(2, *size, 5), w, x, bias],
+            result(dtype, 8),
+            slides("TransposeConv", padding, stride),
+        )
     for dtype in ["float32", "int8"]:
         x = activations(dtype, 1, 6, 6, 12)
         case("CONV_2D", [x, *layer(x, (6, 3, 3, 4))], result(dtype, 4), slides("Conv2D", SAME, 1))
@@ -287,7 +329,12 @@ def windows():
     for padding, size in [(SAME, (8, 10, 12)), (VALID, (8, 11, 12))]:
         volume = slides("Conv3D", padding, 2, 1, strideD=2)
         case("CONV_3D", [real(1, 4, 5, 6, 3), weights(2, 3, 2, 3, 4), weights(4)], settings=volume)
-        case("CONV_3D_TRANSPOSE", [ints(1, *size, 4), weights(2, 3, 2, 4, 3), real(1, 4, 5, 6, 3), weights(4)], Tensor(), volume)
+        case(
+            "CONV_3D_TRANSPOSE",
+            [ints(1, *size, 4), weights(2, 3, 2, 4, 3), real(1, 4, 5, 6, 3), weights(4)],
+            Tensor(),
+            volume,
+        )
     corners = [(False, False), (True, False), (False, True)]
     for dtype, (align, half), size in product(["float32", "int8", "uint8"], corners, [(28, 8), (46, 3)]):
         x, flags = activations(dtype, 1, 14, 4, 9), {"alignCorners": align, "halfPixelCenters": half}
@@ -315,7 +362,11 @@ def products():
         case("CONV_2D", [x, signed_weights((5, 3, 3, 8), 0, flag), weights(5)], settings=slides("Conv2D", SAME, 1))
         separate = slides("DepthwiseConv2D", SAME, 1, depthMultiplier=1)
         case("DEPTHWISE_CONV_2D", [x, signed_weights((1, 3, 3, 8), 3, True), weights(8)], settings=separate)
-        case("BATCH_MATMUL", [x, signed_weights((8, 5))], settings=options("BatchMatMul", asymmetricQuantizeInputs=flag))
+        case(
+            "BATCH_MATMUL",
+            [real(batch, 6, 8, low=-1), signed_weights((8, 5))],
+            settings=options("BatchMatMul", asymmetricQuantizeInputs=flag),
+        )
 
 
 def lstm_weights(coupled=False, peepholes=False, projection=False):
@@ -325,7 +376,13 @@ def lstm_weights(coupled=False, peepholes=False, projection=False):
         return [None if coupled and gate == 0 else weights(*shape) for gate in range(count)]
 
     narrow = [weights(6, 8), weights(6)] if projection else [None] * 2
-    return [*gates(8, 5), *gates(8, 8 - 2 * projection), *(gates(8, count=3) if peepholes else [None] * 3), *gates(8), *narrow]
+    return [
+        *gates(8, 5),
+        *gates(8, 8 - 2 * projection),
+        *(gates(8, count=3) if peepholes else [None] * 3),
+        *gates(8),
+        *narrow,
+    ]
 
 
 def recurrent():
@@ -338,14 +395,22 @@ def recurrent():
         settings = options("UnidirectionalSequenceLSTM", timeMajor=coupled, **clips)
         case("UNIDIRECTIONAL_SEQUENCE_LSTM", [real(*[(2, 3), (3, 2)][coupled], 5), *rest], settings=settings)
     both = [*lstm_weights(), *lstm_weights(peepholes=True), *(variable(2, 8) for _ in range(4)), *[None] * 9]
-    case("BIDIRECTIONAL_SEQUENCE_LSTM", [real(3, 2, 5), *both], [Tensor(), Tensor()], options("BidirectionalSequenceLSTM", **tanh))
+    case(
+        "BIDIRECTIONAL_SEQUENCE_LSTM",
+        [real(3, 2, 5), *both],
+        [Tensor(), Tensor()],
+        options("BidirectionalSequenceLSTM", **tanh),
+    )
 
     x, output = activations("int8", 2, 3, 5), {"scale": 1 / 128, "zero": 3}
     matrices = [signed_weights((8, columns)) for columns in (5, 8) for _ in range(4)]
     biases = [whole(8, low=-9999, high=9999, make=constant, scale=x.scale * 0.0031) for _ in range(4)]
     states = [variable(2, 8, dtype="int8", **output), variable(2, 8, dtype="int16", scale=2**-11)]
     inner = [*(Tensor("int16", scale=2**-12) for _ in range(4)), Tensor("int8", **output)]
-    inputs, settings = [x, *matrices, *[None] * 3, *biases, None, None, *states], options("UnidirectionalSequenceLSTM", **tanh)
+    inputs, settings = (
+        [x, *matrices, *[None] * 3, *biases, None, None, *states],
+        options("UnidirectionalSequenceLSTM", **tanh),
+    )
     case("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, Tensor("int8", **output), settings, inner, exact_steps=1)
 
     plain = [weights(8, 5), weights(8, 8), weights(8), variable(2, 8)]
@@ -354,7 +419,10 @@ def recurrent():
     settings = options("SVDF", rank=2, fusedActivationFunction=1)
     case("SVDF", [real(2, 5), weights(8, 5), weights(8, 3), weights(4), variable(2, 24)], settings=settings)
     times = whole(8, 3, low=-9999, high=9999, dtype="int16", make=constant, scale=1e-4)
-    bias, state = whole(4, low=-(10**7), high=10**7, make=constant, scale=1e-8), variable(2, 24, dtype="int16", scale=1e-4)
+    bias, state = (
+        whole(4, low=-(10**7), high=10**7, make=constant, scale=1e-8),
+        variable(2, 24, dtype="int16", scale=1e-4),
+    )
     case("SVDF", [activations("int8", 2, 5), signed_weights((8, 5)), times, bias, state], result("int8", 3), settings)
 
 
@@ -365,15 +433,33 @@ def detection():
         inputs = [boxes, real(40, low=0, high=1), one(most), one(0.3, "float32"), one(0.2, "float32")]
         case("NON_MAX_SUPPRESSION_V4", inputs, [Tensor("int32"), Tensor("int32")])
         for sigma in [0, 0.5]:
-            case("NON_MAX_SUPPRESSION_V5", [*inputs, one(sigma, "float32")], [Tensor("int32"), Tensor(), Tensor("int32")])
+            case(
+                "NON_MAX_SUPPRESSION_V5", [*inputs, one(sigma, "float32")], [Tensor("int32"), Tensor(), Tensor("int32")]
+            )
     anchors = constant(np.hstack([corners, rng.uniform(0.3, 0.6, (40, 2))]), "float32")
     for regular, per_box in [(False, 1), (False, 2), (True, 1)]:
-        settings = {"max_detections": 6, "max_classes_per_detection": per_box, "num_classes": 3, "use_regular_nms": regular}
+        settings = {
+            "max_detections": 6,
+            "max_classes_per_detection": per_box,
+            "num_classes": 3,
+            "use_regular_nms": regular,
+        }
         settings |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "detections_per_class": 4}
         settings |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
         inputs = [real(1, 40, 4), real(1, 40, 4, low=0, high=1), anchors]
         case("TFLite_Detection_PostProcess", inputs, [Tensor() for _ in range(4)], flexbuffers.Dumps(settings))
 
 
-for family in [arithmetic, conversions, nonlinear, movement, indexing, reductions, windows, products, recurrent, detection]:
+for family in [
+    arithmetic,
+    conversions,
+    nonlinear,
+    movement,
+    indexing,
+    reductions,
+    windows,
+    products,
+    recurrent,
+    detection,
+]:
     family()

@@ -53,7 +53,9 @@ def test_while_runs_as_often_as_each_call_needs():
 
 def test_a_composite_runs_its_decomposition():
     settings = options("StableHLOComposite", name="square", decompositionSubgraphIndex=1)
-    model = corten.load(serialize(single("STABLEHLO_COMPOSITE", vector(), settings=settings), single("SQUARE", vector())))
+    model = corten.load(
+        serialize(single("STABLEHLO_COMPOSITE", vector(), settings=settings), single("SQUARE", vector()))
+    )
     assert run(model, [vector().data])[0].tolist() == [1, 4, 9]
 
 
@@ -73,7 +75,11 @@ def accumulator():
     def reading(operator):
         (handle, opened), old, new = opening(), Tensor(shape=(3,)), Tensor(shape=(3,))
         once = Node("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=2))
-        return handle, new, [once, opened, Node("READ_VARIABLE", [handle], [old]), Node(operator, [old, vector()], [new])]
+        return (
+            handle,
+            new,
+            [once, opened, Node("READ_VARIABLE", [handle], [old]), Node(operator, [old, vector()], [new])],
+        )
 
     handle, total, nodes = reading("ADD")
     add = Graph([*nodes, Node("ASSIGN_VARIABLE", [handle, total], [])], outputs=[total], signature="add")
@@ -146,7 +152,9 @@ def test_a_crop_fits_its_landmarks():
     corners = np.array([[0, 0], [6, 0], [6, 2], [0, 2]]) @ turn + [10, 20]
     settings = {"left_rotation_idx": 0, "right_rotation_idx": 1, "subset_idxs": [0, 1, 2, 3]}
     settings |= {"output_width": 16, "output_height": 8, "scale_x": 2.0, "scale_y": 1.0, "target_rotation_radians": 0.0}
-    (matrix,) = custom("Landmarks2TransformMatrix", [np.pad(corners, [(0, 0), (0, 1)])[None]], flexbuffers.Dumps(settings))
+    (matrix,) = custom(
+        "Landmarks2TransformMatrix", [np.pad(corners, [(0, 0), (0, 1)])[None]], flexbuffers.Dumps(settings)
+    )
     assert_close(custom("TransformLandmarks", [[[[4, 0], [12, 0], [12, 8], [4, 8]]], matrix]), [np.float32([corners])])
 
 

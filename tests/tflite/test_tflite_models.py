@@ -11,7 +11,9 @@ from PIL import Image
 import corten
 
 DATA = Path(os.environ.get("CORTEN_TEST_DATA", "missing"))
-MODELS = sorted([*DATA.glob("tflite/*.tflite"), *Path(os.environ.get("CORTEN_TFLITE_MODELS", "missing")).rglob("*.tflite")])
+MODELS = sorted(
+    [*DATA.glob("tflite/*.tflite"), *Path(os.environ.get("CORTEN_TFLITE_MODELS", "missing")).rglob("*.tflite")]
+)
 pytestmark = pytest.mark.skipif(not MODELS, reason="CORTEN_TEST_DATA is not set")
 
 

@@ -18,6 +18,12 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// Whether it has kernels for [`Op::IntegerProduct`](corten_ir::Op::IntegerProduct). If not, a quantised model's
+    /// products stay in `float32`, between maps.
+    fn multiplies_integers(&self) -> bool {
+        false
+    }
+
     /// Prepares a graph of nodes that it supports. Questions asked of `graph.guards` become conditions of the plan.
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>>;
 }

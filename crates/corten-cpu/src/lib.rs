@@ -28,6 +28,7 @@ pub struct InstructionSet {
     pub name: &'static str,
     open: fn(Shared) -> Option<Arc<dyn Backend>>,
     pairs: bool,
+    vnni: bool,
 }
 
 impl InstructionSet {
@@ -35,7 +36,7 @@ impl InstructionSet {
     pub fn available() -> Vec<Self> {
         fn entry<S: Simd>(name: &'static str, pairs: bool) -> Option<InstructionSet> {
             let open = |shared| Some(Arc::new(Cpu { simd: S::detect()?, shared: Arc::new(shared) }) as _);
-            S::detect().map(|_| InstructionSet { name, open, pairs })
+            S::detect().map(|_| InstructionSet { name, open, pairs, vnni: true })
         }
         let entries = [
             #[cfg(target_arch = "x86_64")]
@@ -65,9 +66,14 @@ impl InstructionSet {
         })
     }
 
+    /// The same as on a processor that lacks the VNNI dot products, to test or measure the kernels for those.
+    pub fn without_vnni(self) -> Self {
+        Self { vnni: false, ..self }
+    }
+
     /// A backend for one model, which runs on up to `threads` threads.
     pub fn backend(self, threads: usize) -> Arc<dyn Backend> {
-        let shared = Shared { threads, pairs: self.pairs, ..Shared::default() };
+        let shared = Shared { threads, pairs: self.pairs, vnni: self.vnni, ..Shared::default() };
         (self.open)(shared).expect("only detected instruction sets are listed")
     }
 }
@@ -78,6 +84,8 @@ struct Shared {
     threads: usize,
     /// Whether products may trade multiplies for additions.
     pairs: bool,
+    /// Whether integer kernels may use VNNI.
+    vnni: bool,
     weights: WeightCache,
     slab: Slab,
     /// Arenas that no run is using. There are as many as runs have overlapped.
@@ -99,6 +107,10 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn lacks_halves(&self) -> bool {
+        true
+    }
+
+    fn multiplies_integers(&self) -> bool {
         true
     }
 

@@ -28,7 +28,13 @@ A network has no operators. [Its page](lc0.md#what-is-checked) lists the bodies 
 
 #[test]
 fn the_page_lists_every_operator() {
-    let page = [HEAD.to_owned(), section("ONNX", corten_formats::onnx::operators()), section("TFLite", corten_formats::tflite::operators()), LC0.to_owned()].concat();
+    let page = [
+        HEAD.to_owned(),
+        section("ONNX", corten_formats::onnx::operators()),
+        section("TFLite", corten_formats::tflite::operators()),
+        LC0.to_owned(),
+    ]
+    .concat();
     if std::env::var_os("CORTEN_UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();
     }

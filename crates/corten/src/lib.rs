@@ -23,7 +23,9 @@ mod outputs;
 mod planner;
 
 pub use corten_compile::{PlannedStep, Precision};
-pub use corten_ir::{Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Quantization, Result, Scalar, Tensor};
+pub use corten_ir::{
+    Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Quantization, Result, Scalar, Tensor,
+};
 pub use model::Model;
 pub use options::{Options, backends};
 pub use outputs::Outputs;

@@ -54,15 +54,22 @@ impl Model {
         Self::with_state(source, backends, state)
     }
 
-    fn with_state(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>, state: Arc<Mutex<Vec<Item<Tensor>>>>) -> Result<Self> {
+    fn with_state(
+        source: Box<dyn Source>,
+        backends: Vec<Arc<dyn Backend>>,
+        state: Arc<Mutex<Vec<Item<Tensor>>>>,
+    ) -> Result<Self> {
         let (calls, entropy) = (AtomicU32::new(0), RandomState::new().hash_one(()) as u32);
-        let model = Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), state, calls, entropy };
+        let model =
+            Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), state, calls, entropy };
         let unset = model.source.state().iter().map(|_| Some(Item::Absent));
         if let Some(shapes) = model.inputs().iter().map(fixed_shape).chain(unset).collect::<Option<Vec<_>>>() {
             let symbols = planner::symbols_of(&shapes, Vec::as_slice);
             match planner::plan(&*model.source, &model.backends, &symbols, None) {
                 Ok(plan) => drop(model.plans.insert(plan)),
                 Err(error) if error.kind() == ErrorKind::NeedsData => {}
+                // Another signature may have to set a variable first.
+                Err(error) if error.kind() == ErrorKind::Input && model.is_stateful() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -138,7 +145,8 @@ impl Model {
             match planned.plan.run(&symbols, &tensors)? {
                 Ok(mut tensors) => {
                     if let Some(state) = &mut state {
-                        let mut next = tensors.split_off(tensors.len() - planned.state.iter().flat_map(Item::tensors).count());
+                        let mut next =
+                            tensors.split_off(tensors.len() - planned.state.iter().flat_map(Item::tensors).count());
                         // A result may be one of the caller's own arrays, which it is free to change.
                         next = next.iter().map(Tensor::duplicate).collect::<Result<_>>()?;
                         let mut next = next.into_iter();

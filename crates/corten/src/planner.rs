@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use corten_compile::{Backend, Plan, Reference, optimize, widen_halves};
+use corten_compile::{Backend, Plan, Reference, optimize, use_integers, widen_halves};
 use corten_ir::{DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims};
 
 use crate::oracle::Oracle;
@@ -68,13 +68,13 @@ pub(crate) fn plan(
 
 pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Plan> {
     // Asked for by name, the reference runs the graph as imported, so that it can judge the rewrites too.
-    match backends[0].name() {
-        Reference::NAME => Plan::compile(graph, input_count, backends),
-        _ if backends[0].lacks_halves() && graph.values().any(|value| graph.dtype(value).is_half()) => {
-            Plan::compile(&optimize(&widen_halves(graph)?)?, input_count, backends)
-        }
-        _ => Plan::compile(&optimize(graph)?, input_count, backends),
+    if backends[0].name() == Reference::NAME {
+        return Plan::compile(graph, input_count, backends);
     }
+    let widens = backends[0].lacks_halves() && graph.values().any(|value| graph.dtype(value).is_half());
+    let widened = widens.then(|| widen_halves(graph)).transpose()?;
+    let graph = use_integers(widened.as_ref().unwrap_or(graph), &*backends[0])?;
+    Plan::compile(&optimize(&graph)?, input_count, backends)
 }
 
 /// Open sizes become symbols, except that 0 and 1 get plans of their own: broadcasting treats them differently.

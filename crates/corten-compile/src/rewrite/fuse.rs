@@ -42,7 +42,8 @@ fn group(graph: &Graph) -> HashMap<Value, Value> {
     let mut hosts: HashMap<Value, Option<Value>> = HashMap::new();
     for &(map, _) in &maps {
         let host = |input: &Value| match graph[*input].op {
-            Op::MatMul | Op::Conv { .. } | Op::Norm { .. } => Some(*input),
+            _ if graph.dtype(*input).is_byte() => None,
+            Op::MatMul | Op::IntegerProduct(_) | Op::Conv { .. } | Op::Norm { .. } => Some(*input),
             _ => hosts.get(input).copied().flatten(),
         };
         hosts.insert(map, graph[map].inputs.iter().filter_map(host).max());
@@ -52,8 +53,9 @@ fn group(graph: &Graph) -> HashMap<Value, Value> {
     let mut sizes: HashMap<Value, (usize, usize)> = HashMap::new();
     for &(map, expr) in maps.iter().rev() {
         let mut user_ends = uses.users(map).iter().map(|user| ends.get(user).copied());
-        let shared =
-            user_ends.next().flatten().filter(|&end| !uses.is_result(map) && user_ends.all(|other| other == Some(end)));
+        // A quantised tensor is cheap to store, and the maps on either side of it have kernels of their own.
+        let is_stored = uses.is_result(map) || graph.dtype(map).is_byte();
+        let shared = user_ends.next().flatten().filter(|&end| !is_stored && user_ends.all(|other| other == Some(end)));
         let (terms, inputs) = (expr.terms().len() - graph[map].inputs.len(), graph[map].inputs.len());
         let fits = |end: &Value| sizes[end].0 + terms <= MOST_TERMS && sizes[end].1 + inputs - 1 <= MOST_INPUTS;
         let end = shared.filter(|end| fits(end) && (hosts[&map].is_none() || hosts[&map] == hosts[end])).unwrap_or(map);

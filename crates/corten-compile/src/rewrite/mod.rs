@@ -5,12 +5,14 @@ mod attention;
 mod fuse;
 mod matching;
 mod norms;
+mod quantized;
 mod simplify;
 mod sink;
 mod widen;
 
 use corten_ir::{Graph, Result, Value};
 
+pub use self::quantized::use_integers;
 pub use self::widen::widen_halves;
 use crate::Uses;
 

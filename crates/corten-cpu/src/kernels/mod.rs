@@ -8,6 +8,7 @@ mod codes;
 mod copy;
 mod epilogue;
 mod gather;
+mod integer;
 mod map;
 mod pack;
 mod paired;
@@ -34,6 +35,7 @@ use crate::simd::Simd;
 pub(crate) fn supports(graph: &Graph, value: Value) -> bool {
     let node = &graph[value];
     match &node.op {
+        _ if integer::supports(graph, value) => true,
         Op::Map(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Iota => true,
         Op::Pad { mode: PadMode::Constant(_) | PadMode::Edge, .. } => true,
         // A border that is one slice of the input.
@@ -52,6 +54,10 @@ pub(crate) fn supports(graph: &Graph, value: Value) -> bool {
 
 /// Adds the steps that compute `value`.
 pub(crate) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value) -> Result<()> {
+    integer::lower(lowering, value)?;
+    if lowering.is_done(value) {
+        return Ok(());
+    }
     let graph = lowering.graph;
     let host = graph[value].inputs.iter().copied().filter(|&input| hosts(lowering, input) == Some(value)).max();
     if let Some(host) = host {
@@ -95,12 +101,15 @@ fn lower_with<S: Simd>(lowering: &mut Lowering<S>, value: Value, epilogue: Optio
 fn hosts<S: Simd>(lowering: &Lowering<S>, value: Value) -> Option<Value> {
     let node = &lowering.graph[value];
     let takes_epilogue = matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Norm { .. });
-    lowering.uses.epilogue(lowering.graph, value).filter(|_| takes_epilogue && !node.is_constant)
+    lowering
+        .uses
+        .epilogue(lowering.graph, value)
+        .filter(|_| takes_epilogue && !node.is_constant && node.ty.dtype.is_float())
 }
 
 /// Whether the kernel of `value`'s only user might compute `value` too.
 pub(crate) fn may_fuse_into_user<S: Simd>(lowering: &Lowering<S>, value: Value) -> bool {
-    hosts(lowering, value).is_some()
+    hosts(lowering, value).is_some() || integer::may_fuse_into_user(lowering, value)
 }
 
 /// The ways to convolve.

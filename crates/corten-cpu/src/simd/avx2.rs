@@ -12,7 +12,7 @@ use crate::ptr::Ptr;
 pub(crate) struct Avx2(());
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x8(__m256);
+pub(crate) struct F32x8(pub(super) __m256);
 
 #[inline]
 #[target_feature(enable = "avx2,fma")]

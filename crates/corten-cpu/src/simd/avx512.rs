@@ -12,7 +12,7 @@ use crate::ptr::Ptr;
 pub(crate) struct Avx512(());
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x16(__m512);
+pub(crate) struct F32x16(pub(super) __m512);
 
 #[inline(always)]
 fn first(count: usize) -> __mmask16 {

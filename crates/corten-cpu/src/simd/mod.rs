@@ -10,6 +10,7 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+pub(crate) mod integers;
 pub(crate) mod math;
 mod pair;
 pub(crate) mod portable;

@@ -12,7 +12,7 @@ pub(crate) struct Portable;
 
 #[derive(Clone, Copy)]
 #[repr(align(16))]
-pub(crate) struct F32x4([f32; 4]);
+pub(crate) struct F32x4(pub(super) [f32; 4]);
 
 impl Simd for Portable {
     type V = F32x4;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use corten_compile::{Backend, Plan, Reference, optimize};
+use corten_compile::{Backend, Plan, Reference, optimize, use_integers};
 use corten_cpu::InstructionSet;
-use corten_ir::{Binary, DType, Dim, Graph, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape};
+use corten_ir::{Binary, DType, Dim, Graph, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape};
 use fastrand::Rng;
 
 const SYMBOLS: usize = 3;
@@ -24,6 +24,7 @@ fn random(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
     let element = |_| match dtype {
         DType::Bool => rng.bool().into(),
         _ if dtype.is_float() => Scalar::from(rng.f64() * 4.0 - 2.0),
+        _ if dtype.is_byte() => rng.i64(..).into(),
         _ => rng.i64(-3..4).into(),
     };
     Tensor::from_fn(dtype, shape, element).unwrap()
@@ -129,16 +130,23 @@ pub enum Tolerance {
     Overall(f64),
     /// As a share of each element, plus an absolute amount.
     Each(f64, f64),
+    /// Quantised: a few elements may round to the next step.
+    Step,
 }
 
 fn assert_close(got: &Tensor, want: &Tensor, tolerance: Tolerance, context: &dyn Fn() -> String) {
     assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "{}", context());
     let (got, want) = (got.to_floats(), want.to_floats());
     let largest = want.iter().filter(|x| x.is_finite()).fold(1.0, |largest, x| x.abs().max(largest));
+    if let Tolerance::Step = tolerance {
+        let moved = got.iter().zip(&want).filter(|(got, want)| got != want).count();
+        assert!(moved <= 2 + got.len() / 100, "{moved} of {} elements differ\n{}", got.len(), context());
+    }
     for (index, (got, want)) in got.into_iter().zip(want).enumerate() {
         let allowed = match tolerance {
             Tolerance::Overall(share) => share * largest,
             Tolerance::Each(share, amount) => share * want.abs() + amount,
+            Tolerance::Step => 1.0,
         };
         let agrees =
             got == want || (got.is_nan() && want.is_nan()) || (want.is_finite() && (got - want).abs() <= allowed);
@@ -158,8 +166,12 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
         let compile =
             |graph: &Graph, backend: Arc<dyn Backend>| Plan::compile(graph, case.inputs.len(), &[backend]).unwrap();
         let reference = compile(&case.graph, Arc::new(Reference::default()));
-        let optimized = optimize(&case.graph).unwrap();
-        let plans: Vec<_> = (InstructionSet::available().into_iter())
+        let mut sets = InstructionSet::available();
+        let optimized = optimize(&use_integers(&case.graph, &*sets[0].backend(1)).unwrap()).unwrap();
+        if optimized.values().any(|value| matches!(optimized[value].op, Op::IntegerProduct(_))) {
+            sets.extend(InstructionSet::available().into_iter().map(InstructionSet::without_vnni));
+        }
+        let plans: Vec<_> = (sets.into_iter())
             .map(|set| (set.name, [1, 3].map(|threads| compile(&optimized, set.backend(threads)))))
             .collect();
         steps.extend(plans[0].1[0].steps().into_iter().map(|step| step.description));

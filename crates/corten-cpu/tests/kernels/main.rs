@@ -1,6 +1,7 @@
 //! Holds every kernel, on every instruction set that this machine has, to the reference on random shapes.
 
 mod harness;
+mod integers;
 mod layers;
 mod maps;
 mod movement;

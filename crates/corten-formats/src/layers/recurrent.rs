@@ -114,7 +114,7 @@ impl Writer {
                 let forget = if coupled { 1.0 - input.clone() } else { self.activate(gate, sum(2))? };
                 let fresh = self.activate(candidate, sum(3))?;
                 let next = forget * memory + input * fresh;
- self.update(1, memory_clip.map_or(next.clone(), |clip| next.at_least(-clip).at_most(clip)))?;
+                self.update(1, memory_clip.map_or(next.clone(), |clip| next.at_least(-clip).at_most(clip)))?;
                 let next = self.activate(gate, sum(1))? * output(memory);
                 self.update(0, next)
             }

@@ -115,7 +115,12 @@ impl Call<'_> {
         }
         let kept = self.real(graph, number)?;
         let fits = graph.guards.equal(graph.count(kept), shape.iter().product::<Dim>());
-        ensure!(fits, Input, "the state {:?} does not fit {shape:?}: reset the model for a new batch size", graph.shape(kept));
+        ensure!(
+            fits,
+            Input,
+            "the state {:?} does not fit {shape:?}: reset the model for a new batch size",
+            graph.shape(kept)
+        );
         graph.reshape(kept, shape)
     }
 

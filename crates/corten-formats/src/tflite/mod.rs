@@ -62,7 +62,8 @@ fn port(name: &str, spec: &Spec) -> Port {
 impl Tflite {
     fn new(model: Arc<Model>, entry: Entry) -> Self {
         let tensors = &model.subgraphs[entry.subgraph].tensors;
-        let ports = |named: &[(String, usize)]| Vec::from_iter(named.iter().map(|(name, at)| port(name, &tensors[*at])));
+        let ports =
+            |named: &[(String, usize)]| Vec::from_iter(named.iter().map(|(name, at)| port(name, &tensors[*at])));
         let (inputs, mut outputs) = (ports(&entry.inputs), ports(&entry.outputs));
         // Converters leave out the shapes of custom operators' results.
         outputs.iter_mut().for_each(|port| port.shape = port.shape.take().filter(|shape| !shape.is_empty()));
@@ -88,7 +89,9 @@ impl Source for Tflite {
     }
 
     fn signatures(&self) -> Vec<(String, Box<dyn Source>)> {
-        let open = |(name, entry): &(String, Entry)| (name.clone(), Box::new(Self::new(self.model.clone(), entry.clone())) as _);
+        let open = |(name, entry): &(String, Entry)| {
+            (name.clone(), Box::new(Self::new(self.model.clone(), entry.clone())) as _)
+        };
         self.model.signatures.iter().map(open).collect()
     }
 

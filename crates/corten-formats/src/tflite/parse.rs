@@ -95,7 +95,9 @@ impl Parser<'_> {
 
     fn node(&self, table: &Table, tensors: &[Spec]) -> Result<Node> {
         let code = table.number::<u32>(0)?;
-        let Some(&Some(operator)) = self.operators.get(code as usize) else { bail!(Model, "there is no operator {code}") };
+        let Some(&Some(operator)) = self.operators.get(code as usize) else {
+            bail!(Model, "there is no operator {code}")
+        };
         let input = |index: i32| (index != -1).then(|| position(index, tensors)).transpose();
         let inputs = table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?;
         let outputs = positions(table, 2, tensors)?;

@@ -65,7 +65,8 @@ pub fn store(graph: &mut Graph, x: Value, spec: &Spec) -> Result<Value> {
         return graph.cast(x, spec.dtype);
     };
     ensure!(own.scales.iter().all(|&scale| scale > 0.0), Model, "{:?} has a scale of zero", spec.name);
-    let (scales, zero_points) = (scales(graph, x, own)?, laid_over(graph, (x, own.axis), DType::F32, &own.zero_points)?);
+    let (scales, zero_points) =
+        (scales(graph, x, own)?, laid_over(graph, (x, own.axis), DType::F32, &own.zero_points)?);
     let steps = round(graph, x.to(DType::F32) / scales)?;
     saturate(graph, steps + zero_points, spec.dtype)
 }
@@ -79,7 +80,11 @@ pub fn dynamic(graph: &mut Graph, x: Value, first: usize, asymmetric: bool) -> R
     }
     let (least, most) = (graph.reduce(Reduction::Min, x, &axes)?, graph.reduce(Reduction::Max, x, &axes)?);
     let (least, most) = (least.at_most(0.0), most.at_least(0.0));
-    let scale = graph.compute(if asymmetric { (most - least.clone()) / 255.0 } else { most.at_least(-least.clone()) / 127.0 })?;
+    let scale = graph.compute(if asymmetric {
+        (most - least.clone()) / 255.0
+    } else {
+        most.at_least(-least.clone()) / 127.0
+    })?;
     let scale = graph.compute(scale.equals(0.0).pick(1.0, scale))?;
     let zero_point = match asymmetric {
         true => round(graph, -128.0 - least / scale).and_then(|zero_point| saturate(graph, zero_point, DType::I8))?,

@@ -37,7 +37,8 @@ impl<'a> Scope<'a> {
     }
 
     pub fn enter(&self, graph: &mut Graph, entry: &Entry, inputs: &[Value]) -> Result<Vec<Value>> {
-        let [given, wanted] = [&entry.inputs, &entry.outputs].map(|named| Vec::from_iter(named.iter().map(|(_, at)| *at)));
+        let [given, wanted] =
+            [&entry.inputs, &entry.outputs].map(|named| Vec::from_iter(named.iter().map(|(_, at)| *at)));
         self.lower(graph, &self.model.subgraphs[entry.subgraph], (&given, inputs), &wanted)
     }
 
@@ -62,7 +63,11 @@ impl<'a> Scope<'a> {
         wanted: &[usize],
     ) -> Result<Vec<Value>> {
         self.lowered.update(|lowered| lowered + 1 + subgraph.nodes.len());
-        ensure!(self.lowered.get() <= MOST_LOWERED, Unsupported, "the model runs over {MOST_LOWERED} operators in one call");
+        ensure!(
+            self.lowered.get() <= MOST_LOWERED,
+            Unsupported,
+            "the model runs over {MOST_LOWERED} operators in one call"
+        );
         let mut values = vec![None; subgraph.tensors.len()];
         given.iter().zip(inputs).for_each(|(&position, &input)| values[position] = Some(input));
         let outer = graph.origin.take();
@@ -77,8 +82,15 @@ impl<'a> Scope<'a> {
     fn lower_node(&self, graph: &mut Graph, node: &Node, specs: &[Spec], values: &mut [Option<Value>]) -> Result<()> {
         let read = |input: &Option<usize>| input.map(|at| self.read(graph, &specs[at], values[at])).transpose();
         let inputs = node.inputs.iter().map(read).collect::<Result<_>>()?;
-        let results = (node.operator.lowering)(graph, &Call { options: &node.options, scope: self, node, specs, inputs })?.0;
-        ensure!(results.len() >= node.outputs.len(), Model, "it has {} outputs, not {}", results.len(), node.outputs.len());
+        let results =
+            (node.operator.lowering)(graph, &Call { options: &node.options, scope: self, node, specs, inputs })?.0;
+        ensure!(
+            results.len() >= node.outputs.len(),
+            Model,
+            "it has {} outputs, not {}",
+            results.len(),
+            node.outputs.len()
+        );
         for (&position, result) in node.outputs.iter().zip(results) {
             values[position] = Some(quantized::store(graph, result, &specs[position])?);
         }

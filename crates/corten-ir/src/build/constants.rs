@@ -27,6 +27,12 @@ impl Graph {
         self.broadcast(scalar, shape)
     }
 
+    /// As [`Self::full`], with the shape of `like`.
+    pub fn full_like(&mut self, dtype: DType, like: Value, value: impl Into<Scalar>) -> Result<Value> {
+        let shape = self.shape(like).to_vec();
+        self.full(dtype, &shape, value)
+    }
+
     /// The value of every element, if `value` repeats one constant.
     pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
         let (root, layout) = self.viewed(value);
@@ -65,7 +71,8 @@ impl Graph {
             let sizes = self.shape(self.viewed(input).0).iter();
             self.dtype(input).is_byte() && sizes.filter(|size| !size.is(1)).count() > 1
         };
-        if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) || node.inputs.iter().any(is_weights) {
+        if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) || node.inputs.iter().any(is_weights)
+        {
             return Ok(None);
         }
         let (tensor, ty) = (self.fold(value)?, node.ty.clone());

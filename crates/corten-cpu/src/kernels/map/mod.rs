@@ -24,6 +24,10 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, expr: &Ex
         |layout: &Layout| layout.coalesce().strides.last().is_none_or(|stride| stride.is(1)).then(|| layout.clone());
     operands.insert(0, lowering.target(value, adjacent));
     merge_axes(&mut operands);
+    if let Some(kernel) = super::integer::lower_map(lowering, expr, &operands) {
+        lowering.emit(Some(value), operands, kernel);
+        return Ok(());
+    }
     let dtypes = operands.iter().map(|operand| lowering.dtype(operand)).collect();
     lowering.emit(
         Some(value),

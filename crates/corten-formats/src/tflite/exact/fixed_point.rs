@@ -78,10 +78,11 @@ pub fn rescale(graph: &mut Graph, x: Value, factors: &[f64], rounding: Rounding)
 }
 
 pub fn apply(graph: &mut Graph, x: Value, multipliers: &[Multiplier], rounding: Rounding) -> Result<Value> {
-    let mut each = |part: fn(&Multiplier) -> i64| vector(graph, DType::I64, &Vec::from_iter(multipliers.iter().map(part)));
+    let mut each =
+        |part: fn(&Multiplier) -> i64| vector(graph, DType::I64, &Vec::from_iter(multipliers.iter().map(part)));
     if rounding == Rounding::Short {
         let (mantissas, shifts) = (each(|own| own.short())?, each(|own| 14 - own.exponent.min(14))?);
-        return graph.compute(((x * mantissas).combine(Binary::ShiftRight, shifts) + 1) .combine(Binary::ShiftRight, 1));
+        return graph.compute(((x * mantissas).combine(Binary::ShiftRight, shifts) + 1).combine(Binary::ShiftRight, 1));
     }
     let (mantissas, shifts) = (each(|own| own.mantissa << own.exponent.max(0))?, each(|own| (-own.exponent).max(0))?);
     halved(graph, product(x, mantissas), shifts)

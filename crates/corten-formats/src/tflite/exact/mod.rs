@@ -27,7 +27,8 @@ pub fn finish(graph: &mut Graph, op: &Call, steps: Value, range: [f64; 2]) -> Re
 pub fn sums(graph: &mut Graph, op: &Call, sums: Value, [x, weights]: [usize; 2], rounding: Rounding) -> Result<Value> {
     let (scale, output) = (op.quantization(x)?.scale(), f64::from(op.output_quantization()?.scale()));
     let is_legacy = op.spec(x)?.dtype == DType::U8 && rounding == Rounding::Twice;
-    let factor = |&own: &f32| if is_legacy { f64::from(scale * own) } else { f64::from(scale) * f64::from(own) } / output;
+    let factor =
+        |&own: &f32| if is_legacy { f64::from(scale * own) } else { f64::from(scale) * f64::from(own) } / output;
     let steps = rescale(graph, sums, &Vec::from_iter(op.quantization(weights)?.scales.iter().map(factor)), rounding)?;
     finish(graph, op, steps, fused_range(op))
 }
@@ -89,7 +90,8 @@ pub fn sum(graph: &mut Graph, op: &Call, axes: &[usize], reduction: Reduction) -
     if reduction == Reduction::Mean {
         let count = graph.guards.pin(&(graph.count(x) / graph.count(total))).max(1);
         let shift = i64::from(count.ilog2()).min(32).min(31 + multiplier.exponent);
-        multiplier = Multiplier { mantissa: (multiplier.mantissa << shift) / count, exponent: multiplier.exponent - shift };
+        multiplier =
+            Multiplier { mantissa: (multiplier.mantissa << shift) / count, exponent: multiplier.exponent - shift };
     }
     let steps = fixed_point::apply(graph, total, &[multiplier], Rounding::Twice)?;
     finish(graph, op, steps, fused_range(op))
@@ -105,7 +107,8 @@ fn look_up(graph: &mut Graph, indices: Formula, function: impl Fn(i64) -> i64) -
 /// For 8-bit inputs, in 16-bit arithmetic.
 pub fn hard_swish(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (x, fine) = (centered(graph, op, 0)?, op.quantization(0)?.scale() / 128.0);
-    let [gain, gate] = [op.output_quantization()?.scale(), 3.0 / 32768.0].map(|unit| Multiplier::of((fine / unit).into()));
+    let [gain, gate] =
+        [op.output_quantization()?.scale(), 3.0 / 32768.0].map(|unit| Multiplier::of((fine / unit).into()));
     let short = |x: i64| x.clamp(i16::MIN.into(), i16::MAX.into());
     let steps = look_up(graph, x.into(), |x| {
         let opening = multiply(short((x * 128) << (gate.exponent - 1).max(0)), gate.short(), 15);
@@ -123,7 +126,12 @@ pub fn softmax(graph: &mut Graph, op: &Call, axis: usize) -> Result<Value> {
     let multiplier = Multiplier::of(sharpness.min(INT32_MAX as f64));
     let reach = (31 << 26) >> multiplier.exponent.max(0);
     let peak = graph.reduce(Reduction::Max, x, &[axis])?;
-    let powers = look_up(graph, x - peak, |gap| if gap.abs() > reach { 0 } else { fixed_point::exp(multiplier.apply(-gap.abs())) })?;
+    let powers =
+        look_up(
+            graph,
+            x - peak,
+            |gap| if gap.abs() > reach { 0 } else { fixed_point::exp(multiplier.apply(-gap.abs())) },
+        )?;
     // The total has 19 bits after the point.
     let terms = graph.compute((powers + (1 << 11)).combine(Binary::ShiftRight, 12))?;
     let total = graph.reduce(Reduction::Sum, terms, &[axis])?;

@@ -109,7 +109,8 @@ fn local_response(graph: &mut Graph, op: &Call) -> Result<Value> {
     let shape = graph.shape(x).to_vec();
     let lines = [shape[..axis].iter().product(), shape[axis].clone(), Dim::ONE];
     let squares = graph.compute(x * x).and_then(|squares| graph.reshape(squares, &lines))?;
-    let window = Window { before: vec![radius.into()], after: vec![radius.into()], ..Window::new(&[2 * radius as usize + 1]) };
+    let window =
+        Window { before: vec![radius.into()], after: vec![radius.into()], ..Window::new(&[2 * radius as usize + 1]) };
     let near = graph.pool(Reduction::Sum, squares, window).and_then(|sums| graph.reshape(sums, &shape))?;
     let [bias, alpha, beta] = ["bias", "alpha", "beta"].map(|name| op.options.float(name));
     graph.compute(x * (near * alpha + bias).combine(Binary::Pow, -beta))

@@ -113,7 +113,7 @@ fn select_rows(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn bucketize(graph: &mut Graph, op: &Call) -> Result<Value> {
     let x = op.input(0).and_then(|x| graph.cast(x, DType::F64))?;
-    let none = graph.full(DType::I32, &graph.shape(x).to_vec(), 0i64)?;
+    let none = graph.full_like(DType::I32, x, 0i64)?;
     let mut boundaries = op.options.floats("boundaries").iter();
     boundaries.try_fold(none, |passed, &boundary| graph.compute(passed + (!x.below(boundary)).to(DType::I32)))
 }

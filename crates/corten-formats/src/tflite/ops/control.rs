@@ -49,7 +49,7 @@ fn handle(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn read(graph: &mut Graph, op: &Call) -> Result<Value> {
     let number = op.pinned_one(graph, 0)? as usize;
-    op.scope.variable(number).ok_or_else(|| error!(Model, "the variable is read before anything is assigned to it"))
+    op.scope.variable(number).ok_or_else(|| error!(Input, "the variable is read before anything is assigned to it"))
 }
 
 fn assign(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {

@@ -26,14 +26,16 @@ fn survivors(graph: &mut Graph, [boxes, scores, overlap, least]: [Value; 4], mos
 
 /// How many of `positions` are survivors.
 fn count(graph: &mut Graph, positions: Value) -> Result<Value> {
-    let total = graph.compute(positions.above(-1).to(DType::F32)).and_then(|ones| graph.reduce(Reduction::Sum, ones, &[0]))?;
+    let total =
+        graph.compute(positions.above(-1).to(DType::F32)).and_then(|ones| graph.reduce(Reduction::Sum, ones, &[0]))?;
     graph.reshape(total, &[])
 }
 
 /// The survivors' positions, their scores and their number.
 fn suppress(graph: &mut Graph, op: &Call) -> Result<[Value; 3]> {
     let (boxes, scores, most, least) = (op.input(0)?, op.input(1)?, op.pinned_one(graph, 2)?, op.input(4)?);
-    let sigma = op.optional(5).map(|sigma| graph.read_pinned(sigma)).transpose()?.and_then(|sigma| sigma.scalars().next());
+    let sigma =
+        op.optional(5).map(|sigma| graph.read_pinned(sigma)).transpose()?.and_then(|sigma| sigma.scalars().next());
     let [positions, scores] = match sigma.map_or(0.0, |sigma| sigma.float()) {
         _ if graph.is_empty(scores) || most == 0 => {
             [graph.full(DType::I64, &[most.into()], -1i64)?, graph.full(DType::F32, &[most.into()], 0.0)?]
@@ -45,7 +47,11 @@ fn suppress(graph: &mut Graph, op: &Call) -> Result<[Value; 3]> {
             [positions, graph.gather(scores, positions, 0)?]
         }
     };
-    Ok([graph.compute(positions.at_least(0))?, graph.compute(positions.below(0).pick(0.0, scores))?, count(graph, positions)?])
+    Ok([
+        graph.compute(positions.at_least(0))?,
+        graph.compute(positions.below(0).pick(0.0, scores))?,
+        count(graph, positions)?,
+    ])
 }
 
 /// Soft suppression: each survivor lowers the scores of the boxes that it overlaps.
@@ -68,7 +74,8 @@ fn soften(graph: &mut Graph, op: &Call, most: i64, sigma: f64) -> Result<[Value;
         let shared = area(graph, high.at_most(own_high) - low.at_least(own_low))?;
         let overlap = graph.compute(shared.above(0.0).pick(shared / (areas + own_area - shared), 0.0))?;
         let stays = overlap.below(op.input(3)?) & !all.equals(best) & scores.above(least);
-        scores = graph.compute(stays.pick(scores * (overlap * overlap * (-0.5 / sigma)).apply(Unary::Exp), f64::NEG_INFINITY))?;
+        scores = graph
+            .compute(stays.pick(scores * (overlap * overlap * (-0.5 / sigma)).apply(Unary::Exp), f64::NEG_INFINITY))?;
     }
     let mut joined = |parts: &[Value]| graph.concat(parts, 0).and_then(|all| fit(graph, all, 0, most, -1.0));
     Ok([joined(&positions)?, joined(&picked)?])
@@ -90,7 +97,8 @@ fn decode(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn post_process(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let (boxes, scores) = (decode(graph, op)?, op.real(graph, 1).and_then(|x| graph.squeeze(x, &[0]))?);
-    let [classes, most, per_box] = ["num_classes", "max_detections", "max_classes_per_detection"].map(|name| op.options.int(name));
+    let [classes, most, per_box] =
+        ["num_classes", "max_detections", "max_classes_per_detection"].map(|name| op.options.int(name));
     ensure!(classes > 0 && most > 0 && per_box > 0, Model, "its options allow no detection");
     // A background class comes first.
     let [_, columns] = sizes(graph, scores)?;
@@ -101,10 +109,13 @@ fn post_process(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     // Each detection's box, and the labels and scores that it is reported with, as `[most]` and `[most, _]`.
     let (positions, labels, picked);
     if op.options.flag("use_regular_nms") {
-        let (rows, per_class) = (graph.transpose(scores, &[1, 0])?, op.options.int_or("detections_per_class", 100).max(1));
+        let (rows, per_class) =
+            (graph.transpose(scores, &[1, 0])?, op.options.int_or("detections_per_class", 100).max(1));
         let kept = survivors(graph, [boxes, rows, overlap, least], per_class)?;
-        let own = gather_elements(graph, rows, kept, 1).and_then(|own| graph.compute(kept.below(0).pick(f64::NEG_INFINITY, own)))?;
-        let mut listed = |x: Value, fill| flat(graph, x).and_then(|x| fit(graph, x, 0, most.max(classes * per_class), fill));
+        let own = gather_elements(graph, rows, kept, 1)
+            .and_then(|own| graph.compute(kept.below(0).pick(f64::NEG_INFINITY, own)))?;
+        let mut listed =
+            |x: Value, fill| flat(graph, x).and_then(|x| fit(graph, x, 0, most.max(classes * per_class), fill));
         let (kept, own) = (listed(kept, -1.0)?, listed(own, f64::NEG_INFINITY)?);
         let best = graph.top(own, 0, most, true)?;
         positions = graph.gather(kept, best, 0)?;

@@ -40,7 +40,8 @@ fn gather(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (data, indices) = (graph.move_axis(data, along, batch)?, graph.unsqueeze(indices, rank)?);
     let picked = indexing::gather_nd(graph, data, indices, batch)?;
     let skipped = rank..rank + along - batch;
-    let order = Vec::from_iter((0..batch).chain(skipped.clone()).chain(batch..rank).chain(skipped.end..graph.rank(picked)));
+    let order =
+        Vec::from_iter((0..batch).chain(skipped.clone()).chain(batch..rank).chain(skipped.end..graph.rank(picked)));
     graph.transpose(picked, &order)
 }
 
@@ -52,7 +53,8 @@ fn embed(graph: &mut Graph, op: &Call) -> Result<Value> {
         _ if !op.output()?.dtype.is_float() => Ok(rows),
         Some(own) if own.scales.len() > 1 && own.axis == 0 => {
             let scales = graph.constant(corten_ir::Tensor::new(&[own.scales.len()], own.scales.clone())?);
-            let scales = graph.gather(scales, indices, 0).and_then(|picked| along_axis(graph, picked, 0, graph.rank(rows)))?;
+            let scales =
+                graph.gather(scales, indices, 0).and_then(|picked| along_axis(graph, picked, 0, graph.rank(rows)))?;
             graph.compute(rows.to(DType::F32) * scales)
         }
         _ => quantized::dequantize(graph, rows, spec),
@@ -83,7 +85,8 @@ fn update_slice(graph: &mut Graph, op: &Call) -> Result<Value> {
     for axis in (0..outer.len()).rev() {
         let band = (0..axis).try_fold(whole, |x, axis| graph.slice(x, axis, &starts[axis], &inner[axis], 1))?;
         let end = &starts[axis] + &inner[axis];
-        let (before, after) = (graph.slice(band, axis, 0, &starts[axis], 1)?, graph.slice(band, axis, &end, &outer[axis] - &end, 1)?);
+        let (before, after) =
+            (graph.slice(band, axis, 0, &starts[axis], 1)?, graph.slice(band, axis, &end, &outer[axis] - &end, 1)?);
         part = graph.concat(&[before, part, after], axis)?;
     }
     Ok(part)
@@ -106,7 +109,8 @@ fn unique(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
 fn reverse_sequence(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (x, shape) = (op.input(0)?, graph.shape(op.input(0)?).to_vec());
     let (time, batch) = (axis(op.options.int("time"), shape.len())?, axis(op.options.int("batch"), shape.len())?);
-    let (times, lengths) = (coordinates(graph, &shape, time)?, along_axis(graph, op.input(1)?, batch, shape.len())?.to(DType::I64));
+    let (times, lengths) =
+        (coordinates(graph, &shape, time)?, along_axis(graph, op.input(1)?, batch, shape.len())?.to(DType::I64));
     let sources = graph.compute(times.below(lengths.clone()).pick(lengths - 1 - times, times))?;
     let sources = graph.broadcast(sources, &shape)?;
     indexing::gather_elements(graph, x, sources, time)
@@ -135,7 +139,8 @@ fn segments(reduction: Reduction) -> impl Fn(&mut Graph, &Call) -> Result<Value>
         let row = graph.shape(data).get(graph.rank(op.input(1)?)..).unwrap_or_default().to_vec();
         let rows = |count: Dim| [&[count], &row[..]].concat();
         let identity = reduction.identity(dtype).float().clamp(-dtype.largest() - 1.0, dtype.largest());
-        let (start, data) = (graph.full(dtype, &rows(&count + 1), identity)?, graph.reshape(data, &rows(graph.count(numbers)))?);
+        let (start, data) =
+            (graph.full(dtype, &rows(&count + 1), identity)?, graph.reshape(data, &rows(graph.count(numbers)))?);
         let numbers = graph.compute(numbers.at_least(-1))?;
         let folded = graph.scatter(start, numbers, data, Some(reduction.combine()))?;
         graph.slice(folded, 0, 0, count, 1)

@@ -47,7 +47,8 @@ fn unpool(graph: &mut Graph, op: &Call) -> Result<Value> {
     ensure!(tiles, Unsupported, "its windows must be as large as their strides");
     let (values, positions) = (graph.unsqueeze(op.input(0)?, 3)?, graph.unsqueeze(op.input(1)?, 3)?);
     let taps = graph.iota(kernel[0] * kernel[1]).and_then(|taps| graph.unsqueeze(taps, 1))?;
-    let spread = graph.compute(positions.to(DType::F32).apply(Unary::Floor).equals(taps.to(DType::F32)).pick(values, 0.0))?;
+    let spread =
+        graph.compute(positions.to(DType::F32).apply(Unary::Floor).equals(taps.to(DType::F32)).pick(values, 0.0))?;
     shapes::join_axes(graph, spread, 3).and_then(|x| spread_depth(graph, x, [kernel[0].into(), kernel[1].into()]))
 }
 
@@ -80,7 +81,16 @@ fn crop_matrix(graph: &mut Graph, op: &Call) -> Result<Value> {
     let [width, u] = measure(x * cos + y * sin, "scale_x", "output_width")?;
     let [height, v] = measure(y * cos - x * sin, "scale_y", "output_height")?;
     let zero = Formula::from(graph.full(DType::F32, &[Dim::ONE], 0.0)?);
-    let rows = [cos * width, -sin * height, zero.clone(), cos * u - sin * v, sin * width, cos * height, zero, sin * u + cos * v];
+    let rows = [
+        cos * width,
+        -sin * height,
+        zero.clone(),
+        cos * u - sin * v,
+        sin * width,
+        cos * height,
+        zero,
+        sin * u + cos * v,
+    ];
     let mut entries = rows.into_iter().map(|entry| graph.compute(entry)).collect::<Result<Vec<_>>>()?;
     entries.push(graph.constant(Tensor::new(&[8], vec![0f32, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0])?));
     graph.concat(&entries, 0).and_then(|entries| graph.reshape(entries, &corten_ir::dims(&[1, 4, 4])))

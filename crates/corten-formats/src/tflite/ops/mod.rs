@@ -55,25 +55,33 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("MediaPipe", mediapipe::OPERATORS),
 ];
 
-fn apply<R: Into<Results>>(lowering: impl Fn(&mut Graph, &Call) -> Result<R>, graph: &mut Graph, op: &Call) -> Result<Results> {
+fn apply<R: Into<Results>>(
+    lowering: impl Fn(&mut Graph, &Call) -> Result<R>,
+    graph: &mut Graph,
+    op: &Call,
+) -> Result<Results> {
     lowering(graph, op).map(Into::into)
 }
 
 /// The operator, or else its name for an error message.
 pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
     let mut all = FAMILIES.iter().flat_map(|(_, operators)| *operators);
-    all.find(|operator| operator.code == code && (code != CUSTOM || operator.name == custom_name)).ok_or_else(|| match code {
-        CUSTOM if custom_name == "edgetpu-custom-op" => "edgetpu-custom-op (use the file from before the Edge TPU compiler)".into(),
-        CUSTOM if custom_name.starts_with("Flex") => format!("{custom_name} (a TensorFlow operator)"),
-        CUSTOM => format!("{custom_name} (custom)"),
-        10 | 136..=139 => "the HASHTABLE operators".into(),
-        15 => "LSH_PROJECTION".into(),
-        30 => "SKIP_GRAM".into(),
-        33 => "EMBEDDING_LOOKUP_SPARSE".into(),
-        46 => "BIDIRECTIONAL_SEQUENCE_RNN".into(),
-        146 | 148 | 149 => "the random operators".into(),
-        162..=209 => format!("StableHLO's builtin {code}"),
-        _ => format!("builtin {code}"),
+    all.find(|operator| operator.code == code && (code != CUSTOM || operator.name == custom_name)).ok_or_else(|| {
+        match code {
+            CUSTOM if custom_name == "edgetpu-custom-op" => {
+                "edgetpu-custom-op (use the file from before the Edge TPU compiler)".into()
+            }
+            CUSTOM if custom_name.starts_with("Flex") => format!("{custom_name} (a TensorFlow operator)"),
+            CUSTOM => format!("{custom_name} (custom)"),
+            10 | 136..=139 => "the HASHTABLE operators".into(),
+            15 => "LSH_PROJECTION".into(),
+            30 => "SKIP_GRAM".into(),
+            33 => "EMBEDDING_LOOKUP_SPARSE".into(),
+            46 => "BIDIRECTIONAL_SEQUENCE_RNN".into(),
+            146 | 148 | 149 => "the random operators".into(),
+            162..=209 => format!("StableHLO's builtin {code}"),
+            _ => format!("builtin {code}"),
+        }
     })
 }
 

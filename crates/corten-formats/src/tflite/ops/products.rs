@@ -11,7 +11,8 @@ use crate::layers::{transposed, windows};
 use crate::tflite::exact::{self, Rounding};
 use crate::tflite::quantized;
 
-const CONV: [Field; 6] = [Byte("valid"), Int("stride_w"), Int("stride_h"), Byte("activation"), Int("dilation_w"), Int("dilation_h")];
+const CONV: [Field; 6] =
+    [Byte("valid"), Int("stride_w"), Int("stride_h"), Byte("activation"), Int("dilation_w"), Int("dilation_h")];
 const DEPTHWISE: [Field; 7] = [CONV[0], CONV[1], CONV[2], Unused, CONV[3], CONV[4], CONV[5]];
 const VOLUME: [Field; 8] = [CONV[0], Int("stride_d"), CONV[1], CONV[2], CONV[3], Int("dilation_d"), CONV[4], CONV[5]];
 
@@ -68,7 +69,8 @@ fn weighted(
         input = quantized::dynamic(graph, input, layer.shared_from, layer.asymmetric)?;
         if weights.dtype == DType::U8 {
             // The first dynamic-range files call their signed weights `uint8`.
-            factors = graph.compute(op.input(1)?.to(DType::I8).to(DType::F32) * f64::from(op.quantization(1)?.scale()))?;
+            factors =
+                graph.compute(op.input(1)?.to(DType::I8).to(DType::F32) * f64::from(op.quantization(1)?.scale()))?;
         }
     }
     let bias = bias.map(|bias| graph.cast(bias, graph.dtype(input))).transpose()?;
@@ -153,7 +155,8 @@ fn fully_connected(graph: &mut Graph, op: &Call) -> Result<Value> {
 }
 
 fn batch_matmul(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let oriented = |graph: &mut Graph, x, flag| if op.options.flag(flag) { transpose_matrices(graph, x) } else { Ok(x) };
+    let oriented =
+        |graph: &mut Graph, x, flag| if op.options.flag(flag) { transpose_matrices(graph, x) } else { Ok(x) };
     let mut inputs = op.inputs.clone();
     inputs[0] = Some(oriented(graph, op.input(0)?, "transpose_a")?);
     let (op, shared_from) = (&Call { inputs, ..*op }, graph.rank(op.input(0)?).saturating_sub(1));

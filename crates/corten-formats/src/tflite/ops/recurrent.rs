@@ -59,7 +59,8 @@ fn sequence_lstm(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn two_way_lstm(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     ensure!(op.optional(39).is_none(), Unsupported, "an auxiliary input is not supported");
-    let forward = over_time(graph, op, 1, |graph, x| lstm(graph, op, x, Inputs { weights: 1, states: 35, norms: None }))?;
+    let forward =
+        over_time(graph, op, 1, |graph, x| lstm(graph, op, x, Inputs { weights: 1, states: 35, norms: None }))?;
     let backward = over_time(graph, op, 1, |graph, x| {
         let reversed = flip(graph, x, 0)?;
         lstm(graph, op, reversed, Inputs { weights: 18, states: 37, norms: None }).and_then(|y| flip(graph, y, 0))
@@ -103,7 +104,8 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
     let peepholes = joined(&[first + 10, first + 9], [first + 8, first + 9], -1.0)?;
     let mut group = |at: usize, sign| joined(&[at + 3, at + 1, at + 2], [at, at + 1], sign);
     let norms = inputs.norms.map(|at| group(at, 1.0)).transpose()?.flatten();
-    let (Some(weights), Some(recurrence), Some(bias)) = (group(first, -1.0)?, group(first + 4, -1.0)?, group(first + 11, -1.0)?)
+    let (Some(weights), Some(recurrence), Some(bias)) =
+        (group(first, -1.0)?, group(first + 4, -1.0)?, group(first + 11, -1.0)?)
     else {
         corten_ir::bail!(Model, "its forget gate has no weights or no bias")
     };
@@ -119,7 +121,14 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
     let sequence;
     if projection.is_none() && norms.is_none() && !op.spec(inputs.states)?.is_quantized() {
         let memory_clip = Some(cell_clip).filter(|&limit| limit > 0.0);
-        let cell = Cell::Lstm { gate: &sigmoid, candidate: &activation, output: &activation, peepholes, coupled: false, memory_clip };
+        let cell = Cell::Lstm {
+            gate: &sigmoid,
+            candidate: &activation,
+            output: &activation,
+            peepholes,
+            coupled: false,
+            memory_clip,
+        };
         let (weights, states) = (transpose_matrices(graph, recurrence)?, vec![output, memory]);
         let layer = Layer { cell, projected, weights, states, lengths: None, clip: None, reverse: false };
         let (all, last) = recurrent::run(graph, layer)?;
@@ -130,7 +139,8 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
             let (given, recalled) = (pick(graph, projected, 0, step)?, times(graph, output, recurrence)?);
             let sums = graph.compute(given + recalled)?;
             let gate = |graph: &mut Graph, number: usize, memory: Value| {
-                let part = |graph: &mut Graph, all: Value| graph.slice(all, graph.rank(all) - 1, &width * number, &width, 1);
+                let part =
+                    |graph: &mut Graph, all: Value| graph.slice(all, graph.rank(all) - 1, &width * number, &width, 1);
                 let mut sum = part(graph, sums)?;
                 if let Some(peepholes) = peepholes.filter(|_| number < 3) {
                     sum = part(graph, peepholes).and_then(|peephole| graph.compute(sum + peephole * memory))?;
@@ -139,13 +149,17 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
                 let (normal, scale, bias) = (graph.norm(sum, true, 1e-8)?, part(graph, norms)?, part(graph, bias)?);
                 graph.compute(normal * scale + bias)
             };
-            let (input, forget, candidate) = (gate(graph, 0, memory)?, gate(graph, 2, memory)?, gate(graph, 3, memory)?);
+            let (input, forget, candidate) =
+                (gate(graph, 0, memory)?, gate(graph, 2, memory)?, gate(graph, 3, memory)?);
             let next = sigmoid(forget) * memory + sigmoid(input) * activation(candidate);
             memory = as_kept(graph, op, inputs.states + 1, clipped(next, cell_clip))?;
             let mut next = sigmoid(gate(graph, 1, memory)?) * activation(memory);
             if let Some(projection) = projection {
                 let narrow = graph.compute(next).and_then(|hidden| times(graph, hidden, projection))?;
-                next = clipped(narrow + projection_bias.map_or(0.0.into(), Formula::from), op.options.float("projection_clip"));
+                next = clipped(
+                    narrow + projection_bias.map_or(0.0.into(), Formula::from),
+                    op.options.float("projection_clip"),
+                );
             }
             output = as_kept(graph, op, inputs.states, next)?;
             history.push(output);
@@ -162,7 +176,8 @@ fn rnn(graph: &mut Graph, op: &Call, x: Value) -> Result<Value> {
     let projected = times(graph, x, weights).and_then(|sums| graph.compute(sums + bias))?;
     let (weights, states) = (transpose_matrices(graph, recurrence)?, vec![op.state(graph, 4, &[batch, width])?]);
     let cell = Cell::Plain(&|x| fused(op, x));
-    let (all, last) = recurrent::run(graph, Layer { cell, projected, weights, states, lengths: None, clip: None, reverse: false })?;
+    let (all, last) =
+        recurrent::run(graph, Layer { cell, projected, weights, states, lengths: None, clip: None, reverse: false })?;
     op.keep(graph, 4, last[0]).map(|()| all)
 }
 
@@ -183,19 +198,22 @@ fn svdf(graph: &mut Graph, op: &Call) -> Result<Value> {
     let mut stored = |x: Value| quantized::store(graph, x, op.spec(4)?);
     let newest = stored(newest).and_then(|x| graph.unsqueeze(x, 2))?;
     let past = op.state(graph, 4, &[batch, filters.clone(), span.clone()])?;
-    let past = quantized::store(graph, past, op.spec(4)?).and_then(|past| graph.slice(past, 2, 1, span - Dim::ONE, 1))?;
+    let past =
+        quantized::store(graph, past, op.spec(4)?).and_then(|past| graph.slice(past, 2, 1, span - Dim::ONE, 1))?;
     let memory = graph.concat(&[past, newest], 2)?;
     op.keep(graph, 4, memory)?;
 
     let memory = if is_exact { graph.cast(memory, DType::I64)? } else { dequantize(graph, memory, op.spec(4)?)? };
-    let terms = graph.compute(memory * time_weights).and_then(|terms| shapes::split_axis(graph, terms, 1, filters / rank))?;
+    let terms =
+        graph.compute(memory * time_weights).and_then(|terms| shapes::split_axis(graph, terms, 1, filters / rank))?;
     let sums = graph.reduce(Reduction::Sum, terms, &[2, 3]).and_then(|sums| graph.squeeze(sums, &[2, 3]))?;
     let bias = op.optional(3).map_or(0.0.into(), |bias| bias.to(graph.dtype(sums)));
     // The integer kernel leaves its activation to the output's range.
     match op.output()?.quantization.as_ref() {
         Some(output) if is_exact => {
             let sums = graph.compute(sums + bias)?;
-            let steps = exact::rescale(graph, sums, &[(scale(4)? * scale(2)? / output.scale()).into()], Rounding::Twice)?;
+            let steps =
+                exact::rescale(graph, sums, &[(scale(4)? * scale(2)? / output.scale()).into()], Rounding::Twice)?;
             exact::finish(graph, op, steps, [f64::NEG_INFINITY, f64::INFINITY])
         }
         Some(_) => graph.compute(sums + bias * f64::from(scale(4)? * scale(2)?)),

@@ -71,5 +71,6 @@ fn spectrum(graph: &mut Graph, op: &Call) -> Result<Value> {
         return Ok(rows);
     }
     let columns = graph.move_axis(rows, rank - 2, rank - 1)?;
-    fourier::transform(graph, columns, height as usize, false).and_then(|both| graph.move_axis(both, rank - 2, rank - 1))
+    fourier::transform(graph, columns, height as usize, false)
+        .and_then(|both| graph.move_axis(both, rank - 2, rank - 1))
 }

@@ -37,7 +37,7 @@ operators! {
     77 "SHAPE" => |graph, op| graph.sizes(op.output()?.dtype, &[rank(graph, op)?], shape(graph, op)?),
     110 "RANK" => |graph, op| graph.scalar(DType::I32, rank(graph, op)? as i64),
     94 "FILL" => fill,
-    93 "ZEROS_LIKE" => |graph, op| graph.full(op.output()?.dtype, &graph.shape(op.input(0)?).to_vec(), op.output()?.zero()),
+    93 "ZEROS_LIKE" => |graph, op| graph.full_like(op.output()?.dtype, op.input(0)?, op.output()?.zero()),
     96 "RANGE" => range,
 }
 
@@ -63,7 +63,8 @@ fn reshape(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn squeeze(graph: &mut Graph, op: &Call) -> Result<Value> {
     let shape = shape(graph, op)?;
-    let mut axes: Vec<usize> = op.options.ints("axes").into_iter().map(|index| axis(index, shape.len())).collect::<Result<_>>()?;
+    let mut axes: Vec<usize> =
+        op.options.ints("axes").into_iter().map(|index| axis(index, shape.len())).collect::<Result<_>>()?;
     if axes.is_empty() {
         axes.extend((0..shape.len()).filter(|&axis| graph.guards.equal(&shape[axis], 1)));
     }
@@ -80,7 +81,8 @@ fn transpose(graph: &mut Graph, op: &Call) -> Result<Value> {
 fn concatenate(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (mut parts, output) = (op.variadic(0)?, op.output()?);
     for (number, part) in parts.iter_mut().enumerate() {
-        if let (true, Some(from), Some(to)) = (output.is_quantized(), &op.spec(number)?.quantization, &output.quantization)
+        if let (true, Some(from), Some(to)) =
+            (output.is_quantized(), &op.spec(number)?.quantization, &output.quantization)
             && from != to
         {
             let gain = from.scale() * (1.0 / to.scale());
@@ -114,7 +116,11 @@ fn split_unevenly(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
 
 fn slice(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (starts, lens, shape) = (op.sizes(graph, 1)?, op.sizes(graph, 2)?, shape(graph, op)?);
-    ensure!(starts.len() == shape.len() && lens.len() == shape.len(), Model, "{starts:?} and {lens:?} do not fit {shape:?}");
+    ensure!(
+        starts.len() == shape.len() && lens.len() == shape.len(),
+        Model,
+        "{starts:?} and {lens:?} do not fit {shape:?}"
+    );
     (0..shape.len()).try_fold(op.input(0)?, |x, axis| {
         let len = if graph.guards.equal(&lens[axis], -1) { &shape[axis] - &starts[axis] } else { lens[axis].clone() };
         graph.slice(x, axis, &starts[axis], len, 1)
@@ -134,14 +140,19 @@ fn strided_slice(graph: &mut Graph, op: &Call) -> Result<Value> {
         } else if masked("new_axis", entry) {
             (x, at) = (graph.unsqueeze(x, at)?, at + 1);
         } else {
-            let Some(size) = graph.shape(x).get(at).cloned() else { bail!(Model, "it slices more axes than there are") };
+            let Some(size) = graph.shape(x).get(at).cloned() else {
+                bail!(Model, "it slices more axes than there are")
+            };
             let (first, beyond) = if step > 0 { (Dim::ZERO, size.clone()) } else { (&size - 1, &size * -1 - 1) };
             let start = if masked("begin", entry) { first } else { starts[entry].clone() };
             let from_front = if graph.guards.less(&start, 0) { &start + size } else { start.clone() };
             let end = if op.options.flag("offset") { &from_front + &ends[entry] } else { ends[entry].clone() };
             (x, at) = match masked("shrink", entry) {
                 true => (shapes::pick(graph, x, at, from_front)?, at),
-                false => (shapes::slice(graph, x, at, &start, if masked("end", entry) { &beyond } else { &end }, step)?, at + 1),
+                false => (
+                    shapes::slice(graph, x, at, &start, if masked("end", entry) { &beyond } else { &end }, step)?,
+                    at + 1,
+                ),
             };
         }
     }
@@ -237,7 +248,9 @@ fn fill(graph: &mut Graph, op: &Call) -> Result<Value> {
 fn range(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (start, limit, step) = (op.input(0)?, op.input(1)?, op.input(2)?);
     let count = if graph.dtype(start).is_float() {
-        graph.compute(((limit - start) / step).apply(Unary::Ceil).to(DType::I64)).and_then(|count| read_size(graph, count))?
+        graph
+            .compute(((limit - start) / step).apply(Unary::Ceil).to(DType::I64))
+            .and_then(|count| read_size(graph, count))?
     } else {
         let (distance, step) = (read_size(graph, limit)? - read_size(graph, start)?, op.pinned_one(graph, 2)?);
         ensure!(step != 0, Model, "a range cannot have a step of zero");

@@ -10,7 +10,8 @@ use crate::layers::shapes::sizes;
 use crate::layers::windows::{self, average_pool};
 use crate::tflite::{exact, quantized};
 
-const POOL: [Field; 6] = [Byte("valid"), Int("stride_w"), Int("stride_h"), Int("kernel_w"), Int("kernel_h"), Byte("activation")];
+const POOL: [Field; 6] =
+    [Byte("valid"), Int("stride_w"), Int("stride_h"), Int("kernel_w"), Int("kernel_h"), Byte("activation")];
 
 operators! {
     1 "AVERAGE_POOL_2D" POOL => |graph, op| average(graph, op, plane(graph, op)?),
@@ -47,7 +48,8 @@ fn plane(graph: &Graph, op: &Call) -> Result<Window> {
 }
 
 fn volume(graph: &Graph, op: &Call) -> Result<Window> {
-    let space = |name: &str| Vec::from_iter(op.options.ints(name).into_iter().skip(1).take(3).map(|size| size as usize));
+    let space =
+        |name: &str| Vec::from_iter(op.options.ints(name).into_iter().skip(1).take(3).map(|size| size as usize));
     let window = Window { strides: space("strides"), ..Window::new(&space("ksize")) };
     padded(graph, op.input(0)?, window, op.options.text("padding") == "VALID")
 }
@@ -61,7 +63,8 @@ fn activate(graph: &mut Graph, op: &Call, pooled: Value) -> Result<Value> {
     if graph.dtype(pooled) == output.dtype && !op.options.flag("activation") {
         return Ok(pooled);
     }
-    let [low, high] = fused_range(op).map(|limit| f64::from((limit as f32 / own.scale()).round()) + own.zero_point() as f64);
+    let [low, high] =
+        fused_range(op).map(|limit| f64::from((limit as f32 / own.scale()).round()) + own.zero_point() as f64);
     let whole = quantized::round(graph, pooled.to(DType::F32))?;
     quantized::saturate(graph, whole.at_least(low).at_most(high), output.dtype)
 }
@@ -83,7 +86,11 @@ fn root_mean_square(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn resize_bilinear(graph: &mut Graph, op: &Call) -> Result<Value> {
     let [height, width] = &op.sizes(graph, 1)?[..] else { bail!(Model, "it needs a height and a width") };
-    ensure!(graph.guards.less(0, height) && graph.guards.less(0, width), Model, "cannot resize to {height:?} by {width:?}");
+    ensure!(
+        graph.guards.less(0, height) && graph.guards.less(0, width),
+        Model,
+        "cannot resize to {height:?} by {width:?}"
+    );
     let dtype = op.spec(0)?.dtype;
     if graph.is_bit_exact && !dtype.is_float() {
         return exact::resize_bilinear(graph, op, [height, width].map(|size| graph.guards.pin(size) as usize));
@@ -99,7 +106,8 @@ fn resize_bilinear(graph: &mut Graph, op: &Call) -> Result<Value> {
 }
 
 fn resize_nearest(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (mut image, (corners, half)) = (op.input(0)?, (op.options.flag("align_corners"), op.options.flag("half_pixel")));
+    let (mut image, (corners, half)) =
+        (op.input(0)?, (op.options.flag("align_corners"), op.options.flag("half_pixel")));
     let [_, height, width, _] = sizes(graph, image)?.map(|size| graph.guards.pin(&size) as usize);
     let sampling = match (corners, half) {
         (true, _) => Sampling::new(Filter::Nearest(Rounding::HalfUp), Alignment::Corners),

@@ -1,0 +1,113 @@
+//! Moves convolutions, matrix products and pools from dequantised numbers onto their bytes.
+
+use corten_ir::{DType, Dim, Graph, Math, Op, PadMode, Reduction, Result, Tensor, Type, Value, Window};
+
+use super::stored::{Stored, uncast, varying_along};
+
+/// Real sums of more products could overflow `int32`.
+const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
+
+/// A product of an 8-bit input and 8-bit weights as an [`Op::IntegerProduct`], times their scales.
+///
+/// Backends may count on what this checks. The weights are one constant matrix, or a kernel of at most two axes, with
+/// a zero point per column. The input has one zero point, or in a matmul one per row.
+pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+    let node = graph[value].clone();
+    let (is_conv, last) = match &node.op {
+        Op::Conv { window, .. } if window.kernel.len() <= 2 => (true, window.kernel.len() + 1),
+        Op::MatMul => (false, node.ty.shape.len() - 1),
+        _ => return Ok(None),
+    };
+    let (input, weights) = (node.inputs[0], node.inputs[1]);
+    let Some(matrix) = varying_along(graph, weights, |axis| is_conv || axis + 1 >= last)? else { return Ok(None) };
+    let depth = (graph.count(matrix) / &node.ty.shape[last]).as_fixed();
+    if !graph[matrix].is_constant || depth.is_none_or(|depth| depth > DEEPEST) {
+        return Ok(None);
+    }
+    let (Some(left), Some(right)) = (Stored::of(graph, input)?, Stored::of(graph, weights)?) else { return Ok(None) };
+    let one = graph.scalar(node.ty.dtype, 1i64)?;
+    let (Some(row_scales), Some(column_scales), Some(_), Some(_)) = (
+        varying_along(graph, left.scales.unwrap_or(one), |axis| if is_conv { axis == 0 } else { axis < last })?,
+        varying_along(graph, right.scales.unwrap_or(one), |axis| axis == last)?,
+        varying_along(graph, left.zero_points, |axis| !is_conv && axis < last)?,
+        varying_along(graph, right.zero_points, |axis| axis == last)?,
+    ) else {
+        return Ok(None);
+    };
+    let (left, op) = without_padding(graph, left, node.op)?;
+    let operands = [left.codes, right.codes, left.zero_points, right.zero_points];
+    let sums = graph.add(Op::IntegerProduct(Box::new(op)), &operands, node.ty)?;
+    graph.compute(sums * column_scales * row_scales).map(Some)
+}
+
+/// Moves a border of zero points around a convolution's image into its window.
+fn without_padding(graph: &mut Graph, image: Stored, mut op: Op) -> Result<(Stored, Op)> {
+    let padded = graph[image.codes].clone();
+    let (Op::Conv { window, .. }, Op::Pad { before, mode: PadMode::Constant(fill) }) = (&mut op, &padded.op) else {
+        return Ok((image, op));
+    };
+    let (codes, last) = (padded.inputs[0], before.len() - 1);
+    let (inner, outer) = (graph.shape(codes).to_vec(), &padded.ty.shape);
+    if graph.as_scalar(image.zero_points) != Some(*fill) || inner[0] != outer[0] || inner[last] != outer[last] {
+        return Ok((image, op));
+    }
+    for axis in 1..last {
+        window.before[axis - 1] = &window.before[axis - 1] + &before[axis];
+        window.after[axis - 1] = &window.after[axis - 1] + &outer[axis] - &inner[axis] - &before[axis];
+    }
+    Ok((Stored { codes, zero_points: graph.full(padded.ty.dtype, &inner, *fill)?, scales: None }, op))
+}
+
+/// Integer sums that are only wanted as `float32`, computed as such.
+pub(super) fn real_sums(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+    let is_real = |&sums: &Value| (graph.dtype(sums), graph.dtype(value)) == (DType::I32, DType::F32);
+    let Some((root, layout)) = uncast(graph, value).filter(is_real).map(|sums| graph.viewed(sums)) else {
+        return Ok(None);
+    };
+    let mut node = graph[root].clone();
+    match node.op {
+        Op::IntegerProduct(_) => {}
+        Op::MatMul | Op::Conv { .. } => {
+            for input in &mut node.inputs {
+                let Some(stored) = Stored::of(graph, *input)? else { return Ok(None) };
+                *input = stored.steps(graph)?;
+            }
+        }
+        _ => return Ok(None),
+    }
+    let real = graph.add(node.op, &node.inputs, Type::new(DType::F32, node.ty.shape))?;
+    graph.view(real, layout).map(Some)
+}
+
+/// A maximum is that of the codes, and a sum is a depthwise convolution with ones.
+pub(super) fn pool(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+    let node = graph[value].clone();
+    let Op::Pool { reduction, window } = node.op else { return Ok(None) };
+    let found =
+        Stored::uniform(graph, node.inputs[0])?.filter(|_| node.ty.dtype == DType::F32 && window.kernel.len() <= 2);
+    let Some((codes, zero_point, scale)) = found else { return Ok(None) };
+    let taps: Dim = window.kernel.iter().copied().product();
+    let pooled = match (reduction, node.ty.shape[window.kernel.len() + 1].as_fixed()) {
+        (Reduction::Max, _) => graph.pool(reduction, codes, window)?.to(DType::F32) - zero_point,
+        (_, Some(channels)) if graph.guards.less(taps, 256) => {
+            sum_windows(graph, codes, zero_point, window, channels as usize, node.ty)?.into()
+        }
+        _ => return Ok(None),
+    };
+    graph.compute(pooled * scale).map(Some)
+}
+
+fn sum_windows(
+    graph: &mut Graph,
+    codes: Value,
+    zero_point: corten_ir::Scalar,
+    window: Window,
+    groups: usize,
+    ty: Type,
+) -> Result<Value> {
+    let shape = [&window.kernel[..], &[1, groups]].concat();
+    let ones = graph.constant(Tensor::new(&shape, vec![1i8; shape.iter().product()])?);
+    let zero_points = graph.full_like(graph.dtype(codes), codes, zero_point)?;
+    let zeros = graph.full(DType::I8, &corten_ir::dims(&shape), 0i64)?;
+    graph.add(Op::IntegerProduct(Box::new(Op::Conv { window, groups })), &[codes, ones, zero_points, zeros], ty)
+}

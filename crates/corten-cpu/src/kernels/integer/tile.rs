@@ -1,0 +1,122 @@
+//! The register-tile microkernel for bytes: four steps of depth from each row, against a panel of weights.
+
+use super::sink::Sink;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::integers::Integers;
+
+/// Rows in a tile of the full panel width, and of at most half of it.
+pub(super) const TILE_ROWS: usize = 6;
+pub(super) const NARROW_TILE_ROWS: usize = 8;
+
+/// A number for each row times a number for each column.
+#[derive(Clone, Copy)]
+pub(super) struct Correction {
+    pub rows: Ptr<i32>,
+    pub columns: Ptr<i32>,
+}
+
+/// `left × panel - zero_point * totals + corrections`.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub left: Rows<u8>,
+    pub rows: usize,
+    pub quads: usize,
+    pub panel: Ptr<u8>,
+    pub columns: usize,
+    pub zero_point: u8,
+    pub totals: Ptr<i32>,
+    pub corrections: [Option<Correction>; 2],
+    /// Memory to bring into cache, and how many more bytes of it with each step of each tile.
+    pub ahead: (Ptr<u8>, usize),
+}
+
+impl Block {
+    /// Stores the block, and moves `ahead` on.
+    ///
+    /// # Safety
+    /// Every element of the operands may be read, and the sink's block is this thread's to write.
+    pub unsafe fn multiply<I: Integers>(&mut self, ints: I, sink: &Sink) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.columns.div_ceil(I::LANES) {
+                1 => self.by_height::<I, NARROW_TILE_ROWS, 1>(ints, sink),
+                _ if const { I::PANEL_VECTORS == 2 } => self.by_height::<I, TILE_ROWS, 2>(ints, sink),
+                2 if const { I::PANEL_VECTORS > 2 } => self.by_height::<I, NARROW_TILE_ROWS, 2>(ints, sink),
+                3 if const { I::PANEL_VECTORS > 2 } => self.by_height::<I, TILE_ROWS, 3>(ints, sink),
+                _ if const { I::PANEL_VECTORS > 2 } => self.by_height::<I, TILE_ROWS, 4>(ints, sink),
+                _ => unreachable!(),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn by_height<I: Integers, const R: usize, const N: usize>(&mut self, ints: I, sink: &Sink) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let row = if const { I::HAS_DOT } { self.tiles::<I, R, N>(ints, sink, 0) } else { 0 };
+            let row = self.tiles::<I, 4, N>(ints, sink, row);
+            self.tiles::<I, 1, N>(ints, sink, row);
+        }
+    }
+
+    /// Computes as many tiles of `R` rows as fit from `first` on, and returns the first row left.
+    #[inline(always)]
+    unsafe fn tiles<I: Integers, const R: usize, const N: usize>(
+        &mut self,
+        ints: I,
+        sink: &Sink,
+        first: usize,
+    ) -> usize {
+        if self.rows - first < R {
+            return first;
+        }
+        // SAFETY: the caller's promise.
+        ints.enter(
+            #[inline(always)]
+            move || unsafe {
+                let Self { left, rows, quads, panel, corrections, ahead: (mut ahead, step), .. } = *self;
+                let (columns, mut start) = (sink.columns::<I, N>(ints, 0, self.columns), [ints.splat(0); N]);
+                for (vector, start) in start.iter_mut().enumerate() {
+                    *start = ints.mul(
+                        ints.load(self.totals.add(vector * I::LANES).cast()),
+                        ints.splat(-i32::from(self.zero_point)),
+                    );
+                }
+                let mut row = first;
+                while row + R <= rows {
+                    let mut sums = [start; R];
+                    for correction in corrections.iter().flatten() {
+                        for (index, sums) in sums.iter_mut().enumerate() {
+                            let factor = ints.splat(correction.rows.add(row + index).read());
+                            for (vector, sum) in sums.iter_mut().enumerate() {
+                                *sum = ints.add(
+                                    *sum,
+                                    ints.mul(factor, ints.load(correction.columns.add(vector * I::LANES).cast())),
+                                );
+                            }
+                        }
+                    }
+                    let (mut along, mut weights) = (left.from(row, 0), panel);
+                    for _ in 0..quads {
+                        let mut b = [ints.splat(0); N];
+                        for (vector, b) in b.iter_mut().enumerate() {
+                            *b = ints.load(weights.add(vector * I::BYTES));
+                        }
+                        for (index, sums) in sums.iter_mut().enumerate() {
+                            let a = ints.splat(along.at(index, 0).cast::<i32>().read());
+                            for (sum, &b) in sums.iter_mut().zip(&b) {
+                                *sum = ints.dot(*sum, a, b);
+                            }
+                        }
+                        ahead.prefetch();
+                        (along, weights, ahead) = (along.from(0, 4), weights.add(N * I::BYTES), ahead.add(step));
+                    }
+                    columns.store(&sums, row, R);
+                    row += R;
+                }
+                self.ahead.0 = ahead;
+                row
+            },
+        )
+    }
+}
