@@ -1,6 +1,7 @@
 //! The CPU backend: kernels written once over a thin SIMD layer, run on one thread pool in one planned arena.
 
 mod axes;
+mod folding;
 mod kernels;
 mod lowering;
 mod pages;
@@ -9,6 +10,7 @@ mod prepare;
 mod program;
 mod ptr;
 mod simd;
+mod spread;
 
 use std::sync::Arc;
 

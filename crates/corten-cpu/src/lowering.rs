@@ -4,11 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use corten_compile::Uses;
-use corten_ir::{DType, Dim, Graph, Layout, Op, Result, Value};
+use corten_ir::{Buffer, DType, Dim, Graph, Layout, Op, Result, Value};
 
 use crate::Shared;
+use crate::axes::Split;
 use crate::kernels::{self, Kernel};
 use crate::pages::Pages;
+use crate::pool::Team;
 use crate::program::{CpuProgram, Operand, Step, Storage, Store};
 use crate::ptr::Ptr;
 use crate::simd::Simd;
@@ -104,10 +106,19 @@ impl<'a, S: Simd> Lowering<'a, S> {
     }
 
     fn copy_constant(&self, value: Value) -> Result<Pages> {
-        let tensor = self.graph.fold(value)?;
+        let tensor = self.fold(value)?;
         let pages = self.shared.slab.take(tensor.bytes().len())?;
-        // SAFETY: the pages are new, and as long as the tensor.
-        unsafe { pages.start().copy_from(Ptr::of(tensor.bytes()), pages.len()) };
+        let pieces = Split::at_most(pages.len(), Buffer::ALIGNMENT, 1 << 20);
+        Team::gather(self.shared.threads).share(pieces.parts, pages.len(), &|tasks| {
+            for piece in tasks.map(|task| pieces.part(task)) {
+                pages.populate(piece.start, piece.len());
+                // SAFETY: the pages are new and as long as the tensor, and each task has its own piece.
+                unsafe {
+                    pages.start::<u8>().add(piece.start).copy_from(Ptr::of(&tensor.bytes()[piece.clone()]), piece.len())
+                };
+                tensor.release_bytes(piece);
+            }
+        });
         tensor.release();
         Ok(pages)
     }

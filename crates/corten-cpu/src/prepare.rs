@@ -5,8 +5,13 @@ use corten_ir::{Binary, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term
 
 use crate::kernels::{Method, method};
 use crate::simd::Simd;
+use crate::spread::spread;
 
 pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
+    let graph = &rewrite(graph, |graph, _, value| match graph[value].op.clone() {
+        Op::Conv { window, groups: 1 } => Ok(spread(graph, value, &window, S::LANES)?.unwrap_or(value)),
+        _ => Ok(value),
+    })?;
     rewrite(graph, |graph, _, value| {
         let node = graph[value].clone();
         match node.op {

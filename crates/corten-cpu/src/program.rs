@@ -115,11 +115,13 @@ impl CpuProgram {
     }
 
     fn arena_of(&self, bytes: usize) -> Result<Pages> {
-        match self.shared.idle_arenas.lock().pop().filter(|arena| arena.len() >= bytes) {
-            Some(arena) => Ok(arena),
-            // Untouched pages cost nothing, and spare the next longer input a new arena.
-            None => Pages::new(bytes.saturating_mul(2)).or_else(|_| Pages::new(bytes)),
+        if let Some(arena) = self.shared.idle_arenas.lock().pop().filter(|arena| arena.len() >= bytes) {
+            return Ok(arena);
         }
+        // Untouched pages cost nothing, and spare the next longer input a new arena.
+        let arena = Pages::new(bytes.saturating_mul(2)).or_else(|_| Pages::new(bytes))?;
+        self.shared.slab.promote_later(arena.first(bytes));
+        Ok(arena)
     }
 }
 
@@ -168,6 +170,7 @@ impl Program for CpuProgram {
             })
         });
         self.shared.idle_arenas.lock().push(arena);
+        self.shared.slab.count_run();
         outcome?;
         shapes
             .zip(results)

@@ -171,7 +171,12 @@ impl Tensor {
 
     /// Gives a mapped tensor's pages back to the system. They return if it is read again.
     pub fn release(&self) {
-        self.memory.release(self.range.clone());
+        self.release_bytes(0..self.range.len());
+    }
+
+    /// As [`Self::release`], for some of the tensor's bytes.
+    pub fn release_bytes(&self, bytes: Range<usize>) {
+        self.memory.release(self.range.start + bytes.start..self.range.start + bytes.end);
     }
 }
 

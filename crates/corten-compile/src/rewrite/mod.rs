@@ -8,6 +8,7 @@ mod norms;
 mod quantized;
 mod simplify;
 mod sink;
+mod uniform;
 mod widen;
 
 use corten_ir::{Graph, Result, Value};
@@ -22,7 +23,14 @@ use crate::Uses;
 /// convolutions next to their biases and activations, so that those can fold and fuse.
 pub fn optimize(graph: &Graph) -> Result<Graph> {
     let graph = rewrite(graph, |new, _, value| {
-        for find in [norms::find_norm, norms::find_softmax, norms::find_log_sum, attention::find] {
+        for find in [
+            uniform::find,
+            uniform::drop_neutral,
+            norms::find_norm,
+            norms::find_softmax,
+            norms::find_log_sum,
+            attention::find,
+        ] {
             if let Some(found) = find(new, value)? {
                 return Ok(found);
             }

@@ -9,7 +9,9 @@ pub(super) fn simplify(expr: &Expr) -> Expr {
     for &(term, dtype) in expr.terms() {
         let position = simple.push(term.map_operands(|operand| moved[operand]), dtype);
         let better = if dtype.is_float() {
-            small_power(&mut simple, position).or_else(|| activation(&mut simple, position))
+            small_power(&mut simple, position)
+                .or_else(|| activation(&mut simple, position))
+                .or_else(|| leaky(&mut simple, position))
         } else {
             None
         };
@@ -27,6 +29,15 @@ fn small_power(expr: &mut Expr, position: usize) -> Option<usize> {
         3.0 => Some([(); 2].into_iter().fold(x, |power, ()| times_x(expr, power))),
         _ => None,
     }
+}
+
+/// `if x < 0 { x * slope } else { x }` as `max(x * slope, x)`, which needs no branch and one value fewer.
+fn leaky(expr: &mut Expr, position: usize) -> Option<usize> {
+    let (Term::Select(condition, leaked, x), dtype) = expr.terms()[position] else { return None };
+    let is_negative = matches!(expr.term(condition), Term::Binary(Binary::Less, a, zero) if a == x && expr.constant(zero) == Some(0.0));
+    let Product { coefficient, factors } = Product::of(expr, leaked);
+    let is_leaky = is_negative && factors == [x] && coefficient > 0.0 && coefficient <= 1.0;
+    is_leaky.then(|| expr.push(Term::Binary(Binary::Max, leaked, x), dtype))
 }
 
 /// A constant times some terms, none of which is a product.

@@ -147,6 +147,9 @@ impl<S: Simd> Attention<S> {
                     let bias =
                         Matrix { start, rows: Axes { shape: &[head.keys], strides: &[per_key] }, across: per_query };
                     bias.pack(simd, keys.clone(), queries.clone(), scores.start);
+                    if keys.start > 0 && is_masked_out(simd, scores, keys.len(), &peaks[..count]) {
+                        continue;
+                    }
                     sink.addend = Some(scores);
                 }
                 let start = scratch.add(at.k + keys.start * head.depth);
@@ -230,6 +233,28 @@ impl<S: Simd> Attention<S> {
                 }
             }
         }
+    }
+}
+
+/// Whether a tile with these rows of `biases` would add nothing to queries that have these `peaks`, as under a causal mask.
+#[inline(always)]
+unsafe fn is_masked_out<S: Simd>(simd: S, biases: Rows, keys: usize, peaks: &[f32]) -> bool {
+    const MASKED: f32 = -1e30;
+    // The last query sees the most under a causal mask, and so settles most tiles at once.
+    // SAFETY: the caller's promise that the biases may be read.
+    unsafe {
+        if !(biases.at(0, peaks.len() - 1).read() <= MASKED && peaks.iter().all(|&peak| peak > MASKED / 1e10)) {
+            return false;
+        }
+        let mut unmasked = simd.splat(0.0);
+        for lanes in chunks(0..peaks.len(), S::LANES) {
+            for row in 0..keys {
+                let bias = simd.load_first(biases.at(row, lanes.start), lanes.len());
+                let ones = simd.load_first(Ptr::of(&[1.0; MOST_LANES]), lanes.len());
+                unmasked = unmasked + S::V::select(bias.less_or_equal(simd.splat(MASKED)), simd.splat(0.0), ones);
+            }
+        }
+        unmasked.sum() == 0.0
     }
 }
 

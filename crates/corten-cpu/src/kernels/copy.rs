@@ -179,6 +179,23 @@ impl<S: Simd> Copy<S> {
                             let element = from(row, 0).read();
                             columns.clone().for_each(|column| to(row, 0).add(column).write(element));
                         }),
+                        // A picture's three planes. Spelled out, the compiler turns this into a few shuffles.
+                        (1, _) if from_down == 1 && to_down == 3 && columns.len() == 3 => simd.enter(
+                            #[inline(always)]
+                            || {
+                                let (pixels, planes) = (
+                                    to(rows.start, 0).cast::<[T; 3]>(),
+                                    [0, 1, 2].map(|plane| from(rows.start, plane)),
+                                );
+                                for row in 0..rows.len() {
+                                    pixels.add(row).write([
+                                        planes[0].add(row).read(),
+                                        planes[1].add(row).read(),
+                                        planes[2].add(row).read(),
+                                    ]);
+                                }
+                            },
+                        ),
                         (1, _) if from_down == 1 && size_of::<T>() == size_of::<f32>() => simd.enter(
                             #[inline(always)]
                             || {

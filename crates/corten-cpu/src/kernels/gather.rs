@@ -41,17 +41,22 @@ impl Kernel for Gather {
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let ([outer, picks, inner], [_, choices, _]) = (frame.shape(0), frame.shape(1));
         let (result, data, width) = (frame.first_byte(0, self.size), frame.first_byte(1, self.size), inner * self.size);
+        let indices = frame.first::<i64>(2);
         // SAFETY: there are `picks` indices.
-        let source = |pick: usize| resolve_index(unsafe { frame.first::<i64>(2).add(pick).read() }, choices);
-        (0..picks).try_for_each(|pick| source(pick).map(drop))?;
+        let index = |pick: usize| unsafe { indices.add(pick).read() };
+        if let Some(stray) = (0..picks).map(index).find(|index| !(-(choices as i64)..choices as i64).contains(index)) {
+            resolve_index(stray, choices)?;
+        }
+        // The caller's array may change under us, so each index is kept inside again as it is used.
+        let source = |pick: usize| {
+            (index(pick).wrapping_add(if index(pick) < 0 { choices as i64 } else { 0 }) as usize).min(choices - 1)
+        };
         let rows = Split::at_most(outer * picks, 1, (32 << 10) / width);
         frame.team.share(rows.parts, outer * picks * (width / 16 + 4), &|tasks| {
             for rows in tasks.map(|task| rows.part(task)) {
                 let (mut plane, mut pick) = (rows.start / picks, rows.start % picks);
                 for row in rows {
-                    // The caller's array may change under us, so each index is resolved again as it is used.
-                    let (to, from) =
-                        (result.add(row * width), data.add((plane * choices + source(pick).unwrap_or(0)) * width));
+                    let (to, from) = (result.add(row * width), data.add((plane * choices + source(pick)) * width));
                     // SAFETY: the index is inside the data, and each row of the result belongs to one task.
                     unsafe { if width == 4 { to.copy_from(from, 4) } else { to.copy_from(from, width) } };
                     (plane, pick) = if pick + 1 == picks { (plane + 1, 0) } else { (plane, pick + 1) };

@@ -75,12 +75,19 @@ unsafe fn pack_block<S: Simd>(
     // SAFETY: the caller's promise.
     unsafe {
         for (row, &offset) in offsets.iter().enumerate() {
-            if across == 1 { simd.load_first(from.offset(offset), lanes) } else { simd.splat(0.0) }
-                .store(to.at(row, 0));
+            let vector = match across {
+                1 => simd.load_first(from.offset(offset), lanes),
+                0 if lanes == S::LANES => simd.splat(from.offset(offset).read()),
+                _ => simd.splat(0.0),
+            };
+            vector.store(to.at(row, 0));
         }
-        if across != 1 && is_run {
+        if across == 1 || (across == 0 && lanes == S::LANES) {
+            return;
+        }
+        if is_run {
             simd.transpose(Rows { start: from.offset(offsets[0]), stride: across }, to, lanes, offsets.len());
-        } else if across != 1 {
+        } else {
             for lane in 0..lanes {
                 for (row, &offset) in offsets.iter().enumerate() {
                     to.at(row, lane).write(from.offset(offset + lane as isize * across).read());
@@ -116,7 +123,7 @@ impl Packed {
     ) -> Result<Arc<Self>> {
         let (simd, graph) = (lowering.simd, lowering.graph);
         lowering.shared.weights.get_or_prepare((graph[root].fingerprint, layout, group_rank, runs), || {
-            let (tensor, layout) = (graph.fold(root)?, layout.evaluate(&[]));
+            let (tensor, layout) = (lowering.fold(root)?, layout.evaluate(&[]));
             let first = Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset);
             let matrix = |group| Matrix::of(first, &layout, group_rank, group);
             let shape =
@@ -175,6 +182,7 @@ impl Packed {
                     let scaled = Balance::scale_panel(simd, &mut staged, panel.columns);
                     balance.lock().record(task, scaled);
                 }
+                self.pages.populate(self.offset::<S>(task / panels, task % panels), len);
                 // SAFETY: the panel lies inside the pages, and is this task's alone.
                 if !store(&staged, self.format, unsafe { std::slice::from_raw_parts_mut(panel.start.span(len), len) }) {
                     exact.store(false, Ordering::Relaxed);
@@ -194,9 +202,13 @@ impl Packed {
     }
 
     #[inline]
+    fn offset<S: Simd>(&self, group: usize, index: usize) -> usize {
+        (group * self.columns.next_multiple_of(S::LANES) + index * S::PANEL) * self.depth * self.format.size()
+    }
+
+    #[inline]
     pub fn panel<S: Simd>(&self, group: usize, index: usize) -> Panel {
-        let before = group * self.columns.next_multiple_of(S::LANES) + index * S::PANEL;
-        let start = self.pages.start::<u8>().add(before * self.depth * self.format.size());
+        let start = self.pages.start::<u8>().add(self.offset::<S>(group, index));
         Panel { start, format: self.format, columns: S::PANEL.min(self.columns - index * S::PANEL) }
     }
 }

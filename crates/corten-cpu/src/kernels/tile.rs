@@ -110,17 +110,19 @@ impl Prefetch {
         Self { start, step: bytes.div_ceil(turns.max(1)).min(64) }
     }
 
-    /// Spreads a panel like `next` over the tiles of `rows` rows, each of which prefetches twice a step.
+    /// Spreads a panel like `next` over the tiles of `rows` rows by `current`.
     #[inline(always)]
-    pub fn panel<S: Simd>(next: Panel, rows: usize) -> Self {
-        // A lone tile reads the panel as fast as it can come, and the hardware follows that better.
-        let tiles = rows.div_ceil(tile_rows::<S>(next.columns));
-        if tiles == 1 { Self::nothing(next) } else { Self::spread(next.start, next.row_bytes::<S>(), 2 * tiles) }
+    pub fn panel<S: Simd>(current: Panel, next: Panel, rows: usize) -> Self {
+        match rows.div_ceil(tile_rows::<S>(next.columns)) {
+            // A lone tile reads its panel as fast as it can come, which is fastest as one stream a page ahead.
+            1 => Self::spread(current.start.add(4096), current.row_bytes::<S>(), turns(rows, current.row_bytes::<S>())),
+            tiles => Self::spread(next.start, next.row_bytes::<S>(), turns(TILE_ROWS, 0) * tiles),
+        }
     }
 
     #[inline(always)]
-    pub fn advance<const TURNS: usize>(&mut self) {
-        for _ in 0..TURNS {
+    pub fn advance(&mut self, turns: usize) {
+        for _ in 0..turns {
             self.start.prefetch();
             self.start = self.start.add(self.step);
         }
@@ -130,6 +132,12 @@ impl Prefetch {
     pub fn nothing(near: Panel) -> Self {
         Self { start: near.start, step: 0 }
     }
+}
+
+/// How often a tile prefetches in each step. A low one must keep up with the lines that it reads.
+#[inline(always)]
+fn turns(rows: usize, row_bytes: usize) -> usize {
+    if rows <= 4 { row_bytes.div_ceil(64) } else { 2 }
 }
 
 #[inline(always)]
@@ -239,7 +247,7 @@ impl Product<'_> {
                                         *sum = a.mul_add(b, *sum);
                                     }
                                 }
-                                ahead.advance::<2>();
+                                ahead.advance(turns(R, N * S::LANES * size_of::<T>()));
                                 (along, weights) = (along.offset(left.stride), weights.add(N * S::LANES));
                             }
                         }

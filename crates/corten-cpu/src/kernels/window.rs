@@ -88,7 +88,7 @@ pub(super) fn lower<S: Simd>(
 fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value) -> Result<Arc<Pages>> {
     lowering.shared.weights.get_or_prepare((lowering.graph[weights].fingerprint, "depthwise"), || {
         let (root, layout) = lowering.graph.viewed(weights);
-        let (tensor, layout) = (lowering.graph.fold(root)?, layout.evaluate(&[]));
+        let (tensor, layout) = (lowering.fold(root)?, layout.evaluate(&[]));
         let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
         let (taps, channels) = (matrix.rows.count(), layout.shape[layout.shape.len() - 1]);
         let pages = lowering.shared.slab.take(taps * channels.next_multiple_of(S::LANES) * size_of::<f32>())?;

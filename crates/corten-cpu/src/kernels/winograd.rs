@@ -82,7 +82,7 @@ fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize) ->
     const TWO: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
     let (simd, transform): (S, &[[f32; 3]]) = (lowering.simd, if size == 4 { &FOUR } else { &TWO });
     let (root, layout) = lowering.graph.viewed(weights);
-    let (tensor, layout) = (lowering.graph.fold(root)?, layout.evaluate(&[]));
+    let (tensor, layout) = (lowering.fold(root)?, layout.evaluate(&[]));
     let (channels, filters) = (layout.shape[2], layout.shape[3]);
     let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
     let packed =
@@ -345,8 +345,14 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
                         let start = inputs.add(point * band.input_point);
                         let left = Left { start, rows: &rows[..tiles.len()], taps: &[0], depth: channels, stride: 1 };
                         let sink = Sink::plain(Rows::dense(products.add(point * band.product_point), S::PANEL));
-                        let mut prefetch = Prefetch::panel::<S>(weights.skip::<S>((point + 1) * channels), tiles.len());
-                        tile::multiply(self.simd, &left, weights.skip::<S>(point * channels), &sink, &mut prefetch);
+                        let [panel, next] = [point, point + 1].map(|point| weights.skip::<S>(point * channels));
+                        tile::multiply(
+                            self.simd,
+                            &left,
+                            panel,
+                            &sink,
+                            &mut Prefetch::panel::<S>(panel, next, tiles.len()),
+                        );
                     }
                     self.transform_products(
                         frame,

@@ -1,6 +1,6 @@
 //! Pooling, reductions, norms, softmax and attention.
 
-use corten_ir::{DType, Dim, Reduction};
+use corten_ir::{Binary, DType, Dim, Reduction};
 
 use crate::harness::{Tolerance, assert_reached, check};
 use crate::products::{image, window};
@@ -45,6 +45,20 @@ fn norms_and_softmax() {
         case.epilogue(result?)
     });
     assert_reached(&steps, &["softmax", "layer norm + ", "rms norm"]);
+}
+
+#[test]
+fn causal_attention_over_many_tiles() {
+    check(4, Tolerance::Overall(2e-5), |case| {
+        let (len, fill) = (case.size(200, 4), case.pick(&[f32::NEG_INFINITY, f32::MIN]));
+        let operands = [(); 3].map(|()| case.input(&[Dim::ONE, len.clone(), Dim::ONE, 8.into()]));
+        let keys = case.graph.iota(len)?;
+        let queries = case.graph.unsqueeze(keys, 1)?;
+        let is_later = case.graph.binary(Binary::Less, queries, keys)?;
+        let (fill, zero) = (case.graph.scalar(DType::F32, f64::from(fill))?, case.graph.scalar(DType::F32, 0.0)?);
+        let bias = case.graph.select(is_later, fill, zero)?;
+        case.graph.attention(operands, Some(bias), 0.3, false)
+    });
 }
 
 #[test]

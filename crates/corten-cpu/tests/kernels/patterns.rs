@@ -2,8 +2,8 @@
 
 use std::f64::consts::SQRT_2;
 
-use corten_ir::Binary::{Add, Div, Equal, Max, Mul, Pow, Sub};
-use corten_ir::{DType, Dim, Reduction, Result, Unary, Value, Window, dims};
+use corten_ir::Binary::{Add, Div, Equal, Less, Max, Min, Mul, Pow, Sub};
+use corten_ir::{DType, Dim, Reduction, Result, Tensor, Unary, Value, Window, dims};
 
 use crate::harness::{Case, Tolerance, check};
 
@@ -74,6 +74,20 @@ fn gelu_by_tanh() {
 }
 
 #[test]
+fn leaky_relu_and_hard_swish() {
+    assert_compiles_to(&["map (mul max)", "softmax", "map (mul add max min mul)"], |case| {
+        let shape = [case.size(1, 1), case.size(1, 6)];
+        let (x, graph) = (case.input(&shape), &mut case.graph);
+        let (is_negative, leaked) = (graph.binary_scalar(Less, x, 0.0)?, graph.binary_scalar(Mul, x, 0.1)?);
+        let leaky = graph.select(is_negative, leaked, x)?;
+        let x = graph.softmax(leaky, 1)?;
+        let line = [(Mul, 9.0), (Add, -0.1), (Max, 0.0), (Min, 1.0)];
+        let gate = line.into_iter().try_fold(x, |y, (op, constant)| graph.binary_scalar(op, y, constant))?;
+        graph.binary(Mul, x, gate)
+    });
+}
+
+#[test]
 fn a_near_miss_of_gelu_is_left_alone() {
     assert_compiles_to(&["map (mul erf"], |case| {
         let x = case.input(&dims(&[50]));
@@ -95,7 +109,10 @@ fn attention_needs_no_copies() {
             let heads = case.graph.reshape(repeated, &[2.into(), len.clone(), 4.into(), 8.into()]).unwrap();
             case.graph.transpose(heads, &[0, 2, 1, 3]).unwrap()
         });
-        let mask = case.input(&[2.into(), Dim::ONE, Dim::ONE, len.clone()]);
+        let mask = match case.rng.bool() {
+            true => case.input(&[2.into(), Dim::ONE, Dim::ONE, len.clone()]),
+            false => case.graph.constant(Tensor::new(&[4, 1, 1], vec![0f32; 4])?),
+        };
         let graph = &mut case.graph;
         k = graph.transpose(k, &[0, 1, 3, 2])?;
         if choices[0] {

@@ -57,6 +57,21 @@ fn dense_and_grouped_convolution() {
 }
 
 #[test]
+fn convolution_with_few_filters() {
+    let steps = check(20, Tolerance::Overall(2e-5), |case| {
+        let (window, filters) = (window(case, 1, &[3, 7]), case.pick(&[1, 2, 3]));
+        convolve(case, window, [1, 5, filters], true)
+    });
+    assert!(
+        steps
+            .iter()
+            .any(|step| !["conv [3]", "conv [7]"].iter().any(|plain| step.starts_with(plain))
+                && step.starts_with("conv")),
+        "{steps:?}"
+    );
+}
+
+#[test]
 fn depthwise_convolution() {
     let steps = check(200, Tolerance::Overall(1e-5), |case| {
         let (rank, channels) = (case.pick(&[1, 2, 2]), case.rng.usize(2..40));

@@ -12,6 +12,8 @@ pub(super) enum Activation {
     Gelu,
     GeluTanh,
     Silu,
+    /// `max(x * slope, x)`, for a positive slope.
+    Leaky(f32),
     /// `x * clamp(x * factor + addend)`, as in hard swish.
     Gated {
         factor: f32,
@@ -34,6 +36,10 @@ impl Activation {
             {
                 Self::Gated { factor, addend, low, high }
             }
+            [
+                Instruction::Line { factor, addend: 0.0, low: f32::NEG_INFINITY, high: f32::INFINITY },
+                Instruction::Binary(Binary::Max, x),
+            ] if x == Source::Input(input) && factor.is_normal() && factor > 0.0 => Self::Leaky(factor),
             _ => return None,
         };
         Some((activation, input))
@@ -69,6 +75,14 @@ impl Activation {
                     size,
                     #[inline(always)]
                     |x| math::silu(x),
+                ),
+                Self::Leaky(slope) => apply(
+                    simd,
+                    from,
+                    to,
+                    size,
+                    #[inline(always)]
+                    move |x| (x * x.like(slope)).max(x),
                 ),
                 Self::Gated { factor, addend, low, high } => {
                     apply(

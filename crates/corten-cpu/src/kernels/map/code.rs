@@ -118,6 +118,12 @@ impl<'a> Compiler<'a> {
             }
         }
         self.load(first);
+        // On zeros and ones, the logical operations are arithmetic ones.
+        let term = match term {
+            Term::Binary(Binary::And, a, b) if dtype == DType::Bool => Term::Binary(Binary::Mul, a, b),
+            Term::Binary(Binary::Or, a, b) if dtype == DType::Bool => Term::Binary(Binary::Max, a, b),
+            _ => term,
+        };
         let source = |operand: usize| self.sources[operand].expect("a term that is still needed was saved");
         match term {
             Term::Cast(_) if dtype == DType::Bool => {

@@ -243,6 +243,10 @@ unsafe fn stage(plane: Plane, step: isize, patch: Patch) -> [[f32; MOST_LANES]; 
             match plane.dtype {
                 DType::F32 => lanes.for_each(|(lane, x)| *x = vector.start.cast::<f32>().offset(at(lane)).read()),
                 DType::U8 => lanes.for_each(|(lane, x)| *x = vector.start.offset(at(lane)).read().into()),
+                DType::Bool => lanes.for_each(|(lane, x)| *x = (vector.start.offset(at(lane)).read() != 0).into()),
+                DType::I64 => {
+                    lanes.for_each(|(lane, x)| *x = vector.start.cast::<i64>().offset(at(lane)).read() as f32)
+                }
                 _ => lanes.for_each(|(lane, x)| *x = vector.moved(at(lane)).read().float() as f32),
             }
         }

@@ -115,7 +115,7 @@ impl Pass<'_> {
                             for _ in 0..self.depth % BLOCK {
                                 tile.plain_step();
                                 tile.advance(1);
-                                ahead.advance::<1>();
+                                ahead.advance(1);
                             }
                             if let Some(columns) = self.columns {
                                 tile.correct(terms, Ptr::of(&columns.correction).add(column));
@@ -205,7 +205,7 @@ impl<S: Simd, const R: usize, const N: usize> Tile<S, R, N> {
                     }
                 }
             }
-            ahead.advance::<2>();
+            ahead.advance(2);
             self.advance(1);
         }
         self.advance(2 * RUN);

@@ -173,7 +173,7 @@ impl<S: Simd> Product<S> {
                     (Some(_), Some(upcoming)) => {
                         (panel.widened(simd, steps.len(), scratch), paired::prefetch::<S>(upcoming, band.rows.len()))
                     }
-                    (None, Some(upcoming)) => (panel, Prefetch::panel::<S>(upcoming, band.rows.len())),
+                    (None, Some(upcoming)) => (panel, Prefetch::panel::<S>(panel, upcoming, band.rows.len())),
                     (_, None) => (panel, Prefetch::nothing(panel)),
                 };
                 let interval = if is_last && self.epilogue.has_rest() { EPILOGUE_ROWS } else { MOST_ROWS };
