@@ -176,6 +176,12 @@ mod tests {
     }
 
     #[test]
+    fn repeated_halving_is_one_division() {
+        let (size, halve) = (Dim::symbol(0, 9), |size: Dim| (size - 1) / 2 + 1);
+        assert_eq!(halve(halve(halve(size.clone()))), (size - 1) / 8 + 1);
+    }
+
+    #[test]
     fn a_reshape_recovers_the_formula_that_it_left_out() {
         let (height, width) = ((Dim::symbol(0, 9) - 1) / 2 + 1, Dim::symbol(1, 5) + 3);
         assert_eq!((&height * &width * 12).exact_div(&(&width * 4)), Some(height * 3));

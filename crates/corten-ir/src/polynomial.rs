@@ -113,9 +113,24 @@ impl Polynomial {
         let rest = match (remainder.as_constant(), divisor.as_constant()) {
             (Some(0), _) => return quotient,
             (Some(remainder), Some(divisor)) => Self::constant(floor_div(remainder, divisor)),
+            (None, Some(outer @ 1..)) if let Some((inner, merged)) = remainder.as_one_quotient(outer) => {
+                merged.floor_div(&Self::constant(inner * outer))
+            }
             _ => Self::term(Monomial::new([Factor::Quotient(Arc::new((remainder, divisor.clone())))].into()), 1),
         };
         quotient.add_scaled(&rest, 1)
+    }
+
+    /// `c` and `p + c * rest`, if this is `⌊p / c⌋ + rest` and `c * outer` is small. Then halving a size five times
+    /// leaves one division, not five nested ones.
+    fn as_one_quotient(&self, outer: i64) -> Option<(i64, Self)> {
+        self.0.iter().find_map(|(monomial, &coefficient)| {
+            let ([Factor::Quotient(pair)], 1) = (&monomial.factors[..], coefficient) else { return None };
+            let inner = pair.1.as_constant().filter(|&inner| inner > 0 && inner.saturating_mul(outer) < 1 << 20)?;
+            let mut rest = self.clone();
+            rest.0.remove(monomial);
+            Some((inner, pair.0.clone().add_scaled(&rest, inner)))
+        })
     }
 
     pub fn evaluate(&self, symbols: &[i64]) -> i64 {

@@ -56,9 +56,14 @@ impl From<bool> for Scalar {
 impl Scalar {
     #[inline]
     pub fn float(self) -> f64 {
+        // Out of line, or the compiler calls the slow conversion for floats too, to save a branch.
+        #[inline(never)]
+        fn from_integer(value: i128) -> f64 {
+            i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64)
+        }
         match self {
             Self::Float(Real(value)) => value,
-            Self::Int(value) => value as f64,
+            Self::Int(value) => from_integer(value),
         }
     }
 

@@ -6,6 +6,7 @@ use corten_ir::{Binary, Dim, Graph, Layout, Op, Result, Term, Value};
 
 use super::matching::{Operand, single};
 use super::rewrite;
+use super::sink::{inverse, memory_order};
 use crate::Uses;
 
 /// `product + bias`, where the bias is a constant vector over the product's last axis.
@@ -51,7 +52,7 @@ fn absorb(graph: &mut Graph, source: Biased, map: Value, number: usize) -> Resul
         Binary::Add | Binary::Sub => source.product,
         Binary::Mul | Binary::Div if !is_packed(graph, source.product) && is_tame(graph, constant, op)? => {
             let product = graph[source.product].clone();
-            let weights = graph.binary(op, product.inputs[1], constant)?;
+            let weights = in_memory_order(graph, op, product.inputs[1], constant)?;
             graph.add_like(&product, &[product.inputs[0], weights])?
         }
         _ => return Ok(None),
@@ -74,6 +75,14 @@ fn per_channel(graph: &mut Graph, operand: Operand, map: Value) -> Result<Option
     }
     let vector = graph.view(root, Layout::new(vec![channels.clone()], vec![step.clone()], layout.offset.clone()))?;
     Ok(graph[vector].is_constant.then_some(vector))
+}
+
+/// `weights op constant`, beneath any transpose of the weights, so that folding reads them front to back.
+fn in_memory_order(graph: &mut Graph, op: Binary, weights: Value, constant: Value) -> Result<Value> {
+    let layout = graph.viewed(weights).1;
+    let (order, constant) = (memory_order(graph, &layout), graph.broadcast(constant, &layout.shape)?);
+    let (weights, constant) = (graph.transpose(weights, &order)?, graph.transpose(constant, &order)?);
+    graph.binary(op, weights, constant).and_then(|scaled| graph.transpose(scaled, &inverse(&order)))
 }
 
 /// Scaled weights would no longer be codes that a kernel can keep small.

@@ -38,7 +38,7 @@ fn leader(graph: &Graph, value: Value) -> Option<Value> {
 }
 
 /// The axes from the largest stride to the smallest. Those of size one keep their places.
-fn memory_order(graph: &Graph, layout: &Layout) -> Vec<usize> {
+pub(super) fn memory_order(graph: &Graph, layout: &Layout) -> Vec<usize> {
     let magnitude = |axis: usize| graph.guards.max(&layout.strides[axis], &layout.strides[axis] * -1);
     let places: Vec<usize> = (0..layout.rank()).filter(|&axis| !layout.shape[axis].is(1)).collect();
     let mut sorted: Vec<usize> = Vec::new();

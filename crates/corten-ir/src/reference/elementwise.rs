@@ -132,14 +132,25 @@ pub fn evaluate_expr(expr: &Expr, values: &mut Vec<Scalar>, input: impl Fn(usize
     values[expr.result()]
 }
 
+fn floats(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
+    Tensor::filled(DType::F32, shape, |bytes| {
+        fill(bytemuck::cast_slice_mut(bytes));
+        Ok(())
+    })
+}
+
 pub(super) fn map(expr: &Expr, inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-    // Whole models of 16-bit weights fold through this one.
-    if let [(Term::Input(0), DType::F16), (Term::Cast(0), DType::F32)] = expr.terms() {
-        let halves = inputs[0].values::<f16>()?;
-        return Tensor::filled(DType::F32, shape, |bytes| {
-            halves.convert_to_f32_slice(bytemuck::cast_slice_mut(bytes));
-            Ok(())
-        });
+    // All of a model's weights may fold through one of these: 16-bit ones widen, and batch norm scales them.
+    match (expr.terms(), inputs) {
+        ([(Term::Input(0), DType::F16), (Term::Cast(0), DType::F32)], [halves]) => {
+            let halves = halves.values::<f16>()?;
+            return floats(shape, |result| halves.convert_to_f32_slice(result));
+        }
+        ([(Term::Input(_), _), (Term::Input(_), _), (Term::Binary(Binary::Mul, 0, 1), DType::F32)], [a, b]) => {
+            let (a, b) = (a.values::<f32>()?, b.values::<f32>()?);
+            return floats(shape, |result| result.iter_mut().zip(a.iter().zip(&*b)).for_each(|(y, (a, b))| *y = a * b));
+        }
+        _ => {}
     }
     let inputs: Vec<(DType, &[u8])> = inputs.iter().map(|input| (input.dtype(), input.bytes())).collect();
     let mut values = Vec::new();

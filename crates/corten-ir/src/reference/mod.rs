@@ -22,7 +22,7 @@ pub fn evaluate(node: &Node, inputs: &[Tensor], symbols: &[i64]) -> Result<Tenso
         Op::Constant(tensor) => tensor.memory().check_unchanged().map(|()| tensor.clone()),
         Op::Sizes(sizes) => Tensor::from_fn(dtype, shape, |index| sizes[index].evaluate(symbols).into()),
         Op::Iota => Tensor::from_fn(dtype, shape, |index| Scalar::Int(index as i128)),
-        Op::View(layout) => view(&inputs[0], &layout.evaluate(symbols)),
+        Op::View(layout) => view(&inputs[0], &layout.coalesce().evaluate(symbols))?.reinterpret(dtype, shape),
         Op::Map(expr) => elementwise::map(expr, inputs, shape),
         Op::Reinterpret => inputs[0].reinterpret(dtype, shape),
         Op::Concat { axis } => movement::concat(inputs, *axis, shape),
