@@ -8,7 +8,7 @@ use super::matching::with_number;
 pub(super) fn find(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     let node = graph[value].clone();
     let Op::Constant(tensor) = &node.op else { return Ok(None) };
-    if !tensor.is_small() || tensor.len() < 2 || node.ty.quantization.is_some() {
+    if !tensor.is_small() || tensor.len() < 2 {
         return Ok(None);
     }
     let (bytes, size) = (tensor.bytes(), tensor.dtype().size());
