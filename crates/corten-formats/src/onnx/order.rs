@@ -45,3 +45,33 @@ fn sources_first(sources: &[Vec<usize>], roots: impl Iterator<Item = usize>) -> 
     }
     order
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The order of the needed nodes of a graph whose result is `y`. Each node is its output and then its inputs.
+    fn order(nodes: &[&str]) -> String {
+        let node = |names: &&str| {
+            let mut names = names.chars().map(String::from);
+            proto::Node { output: names.next().into_iter().collect(), input: names.collect(), ..Default::default() }
+        };
+        let nodes: Vec<proto::Node> = nodes.iter().map(node).collect();
+        needed(&nodes, ["y"].into_iter()).iter().map(|node| node.output[0].as_str()).collect()
+    }
+
+    #[test]
+    fn a_sound_order_is_kept() {
+        assert_eq!(order(&["bx", "dx", "ax", "yab"]), "bay");
+    }
+
+    #[test]
+    fn sources_move_ahead_of_their_readers() {
+        assert_eq!(order(&["yab", "ba", "ax"]), "aby");
+    }
+
+    #[test]
+    fn a_cycle_ends() {
+        assert_eq!(order(&["ab", "ba", "ya"]), "bay");
+    }
+}

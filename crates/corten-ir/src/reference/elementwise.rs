@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use crate::{Binary, DType, Expr, Result, Scalar, Tensor, Term, Unary};
 
@@ -132,29 +132,45 @@ pub fn evaluate_expr(expr: &Expr, values: &mut Vec<Scalar>, input: impl Fn(usize
     values[expr.result()]
 }
 
-fn floats(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
-    Tensor::filled(DType::F32, shape, |bytes| {
-        fill(bytemuck::cast_slice_mut(bytes));
-        Ok(())
-    })
+/// One step of `float32` arithmetic on whole arrays, with the results of [`evaluate_expr`]. All of a model's weights
+/// may fold through such steps, as when they are widened or scaled.
+fn whole_arrays(expr: &Expr, inputs: &[Tensor], result: &mut [f32]) -> Option<()> {
+    let operand = |position: usize| match expr.term(position) {
+        Term::Input(number) => inputs[number].values::<f32>().ok(),
+        _ => expr.constant(position).map(|constant| alloc::vec![constant as f32; result.len()].into()),
+    };
+    match (expr.term(expr.result()), expr.terms().len()) {
+        (Term::Cast(0), 2) if expr.dtype(0) == DType::F16 => {
+            inputs[0].values::<f16>().ok()?.convert_to_f32_slice(result)
+        }
+        (Term::Cast(0), 2) => inputs[0].values::<bf16>().ok()?.convert_to_f32_slice(result),
+        (Term::Binary(op, a, b), _) => {
+            let (a, b) = (operand(a)?, operand(b)?);
+            let elements = result.iter_mut().zip(a.iter().zip(&*b));
+            match op {
+                Binary::Add => elements.for_each(|(y, (a, b))| *y = a + b),
+                Binary::Sub => elements.for_each(|(y, (a, b))| *y = a - b),
+                Binary::Mul => elements.for_each(|(y, (a, b))| *y = a * b),
+                Binary::Div => elements.for_each(|(y, (a, b))| *y = a / b),
+                _ => return None,
+            }
+        }
+        _ => return None,
+    }
+    Some(())
 }
 
 pub(super) fn map(expr: &Expr, inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-    // All of a model's weights may fold through one of these: 16-bit ones widen, and batch norm scales them.
-    match (expr.terms(), inputs) {
-        ([(Term::Input(0), DType::F16), (Term::Cast(0), DType::F32)], [halves]) => {
-            let halves = halves.values::<f16>()?;
-            return floats(shape, |result| halves.convert_to_f32_slice(result));
+    let dtype = expr.dtype(expr.result());
+    Tensor::filled(dtype, shape, |bytes| {
+        if dtype != DType::F32 || whole_arrays(expr, inputs, bytemuck::cast_slice_mut(bytes)).is_none() {
+            let inputs: Vec<(DType, &[u8])> = inputs.iter().map(|input| (input.dtype(), input.bytes())).collect();
+            let mut values = Vec::new();
+            for index in 0..bytes.len() / dtype.size() {
+                let input = |number: usize| Scalar::load(inputs[number].0, inputs[number].1, index);
+                evaluate_expr(expr, &mut values, input).store(dtype, bytes, index);
+            }
         }
-        ([(Term::Input(_), _), (Term::Input(_), _), (Term::Binary(Binary::Mul, 0, 1), DType::F32)], [a, b]) => {
-            let (a, b) = (a.values::<f32>()?, b.values::<f32>()?);
-            return floats(shape, |result| result.iter_mut().zip(a.iter().zip(&*b)).for_each(|(y, (a, b))| *y = a * b));
-        }
-        _ => {}
-    }
-    let inputs: Vec<(DType, &[u8])> = inputs.iter().map(|input| (input.dtype(), input.bytes())).collect();
-    let mut values = Vec::new();
-    Tensor::from_fn(expr.dtype(expr.result()), shape, |index| {
-        evaluate_expr(expr, &mut values, |number| Scalar::load(inputs[number].0, inputs[number].1, index))
+        Ok(())
     })
 }
