@@ -1,6 +1,7 @@
 //! A lowered graph: binds its steps to a call's sizes, and runs them.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use corten_compile::{Arena, Block, Program, Recent, Spares};
@@ -54,6 +55,8 @@ pub(crate) struct CpuProgram {
     steps: Vec<Step>,
     /// The arena's stores with their first and last steps, in the order of the first.
     lifetimes: Vec<(usize, usize, usize)>,
+    /// For each step, the first whose operands have the same layouts. Repeated layers then bind once.
+    twins: Vec<usize>,
     outputs: Vec<Type>,
     bindings: Recent<Binding>,
     spares: Arc<Spares>,
@@ -65,7 +68,7 @@ struct Binding {
     symbols: Vec<i64>,
     /// Each store's offset, if it is in the arena, and its length in bytes.
     extents: Vec<(usize, usize)>,
-    layouts: Vec<Vec<Strided>>,
+    layouts: Vec<Arc<[Strided]>>,
     /// The threads' scratch memory comes after the stores.
     scratch_offset: usize,
     scratch_each: usize,
@@ -80,7 +83,19 @@ impl CpuProgram {
         let mut lifetimes: Vec<_> =
             in_arena.filter_map(|(store, span)| span.map(|(first, last)| (store, first, last))).collect();
         lifetimes.sort_by_key(|&(_, first, _)| first);
-        Self { stores, steps, lifetimes, outputs, bindings: Recent::new(BINDINGS_KEPT), spares: Arc::default(), shared }
+        let mut firsts: HashMap<Vec<&Layout>, usize> = HashMap::new();
+        let layouts = steps.iter().map(|step| step.operands.iter().map(|operand| &operand.layout).collect());
+        let twins = layouts.enumerate().map(|(index, layouts)| *firsts.entry(layouts).or_insert(index)).collect();
+        Self {
+            stores,
+            steps,
+            lifetimes,
+            twins,
+            outputs,
+            bindings: Recent::new(BINDINGS_KEPT),
+            spares: Arc::default(),
+            shared,
+        }
     }
 
     /// Evaluates the sizes, and checks what the kernels' `unsafe` rests on: that every operand lies inside its store,
@@ -97,8 +112,9 @@ impl CpuProgram {
         self.lifetimes.iter().zip(arena.offsets).for_each(|(&(store, ..), offset)| extents[store].0 = offset);
 
         let (mut layouts, mut scratch) = (Vec::with_capacity(self.steps.len()), 0);
-        for step in &self.steps {
-            let own: Vec<Strided> = step.operands.iter().map(|operand| operand.layout.evaluate(symbols)).collect();
+        for (step, &twin) in self.steps.iter().zip(&self.twins) {
+            let evaluate = || step.operands.iter().map(|operand| operand.layout.evaluate(symbols)).collect();
+            let own: Arc<[Strided]> = layouts.get(twin).map_or_else(evaluate, Arc::clone);
             let inside = own.iter().zip(&step.operands).all(|(layout, operand)| layout.fits(counts[operand.store]));
             ensure!(inside, Backend, "an operand of {} lies outside its tensor", step.kernel.describe());
             scratch = step.kernel.scratch(&own).max(scratch);

@@ -1,6 +1,6 @@
 //! Finds constants that repeat one number, such as an all-true mask or a bias of zeros.
 
-use corten_ir::{Binary, Graph, Op, Result, Value};
+use corten_ir::{Binary, DType, Graph, Op, Result, Value};
 
 use super::matching::with_number;
 
@@ -8,7 +8,9 @@ use super::matching::with_number;
 pub(super) fn find(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     let node = graph[value].clone();
     let Op::Constant(tensor) = &node.op else { return Ok(None) };
-    if !tensor.is_small() || tensor.len() < 2 {
+    // Integer weights stay whole, as the quantised patterns expect them.
+    let may_shrink = tensor.dtype().is_float() || tensor.dtype() == DType::Bool;
+    if !(may_shrink && tensor.is_small() && tensor.len() > 1) {
         return Ok(None);
     }
     let (bytes, size) = (tensor.bytes(), tensor.dtype().size());

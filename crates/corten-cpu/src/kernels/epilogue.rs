@@ -1,6 +1,6 @@
 //! A map that a kernel applies to its own result.
 //!
-//! A leading bias, residual and clamp are applied in registers, before the result is stored. Whatever follows is
+//! A leading scale, bias, residual and clamp are applied in registers, before the result is stored. Whatever follows is
 //! interpreted on each block just after, while it is still in the nearest cache.
 
 use corten_ir::{Binary, DType, Dim, Expr, Layout, Op, Result, Term, Value};
@@ -15,6 +15,7 @@ use crate::simd::{Simd, Vector};
 #[derive(Default)]
 pub(super) struct Epilogue {
     /// Numbers of the step's operands.
+    scale: Option<usize>,
     bias: Option<usize>,
     addend: Option<usize>,
     clamp: Option<(f32, f32)>,
@@ -61,8 +62,12 @@ impl Epilogue {
                 }
             }
             let dtypes = graph[map].inputs.iter().map(|&input| graph.dtype(input));
-            epilogue =
-                Self::split(expr, numbers.into_iter().zip(dtypes).collect(), |number| &operands[number - 1].layout);
+            epilogue = Self::split(
+                expr,
+                matches!(graph[host].op, Op::Norm { .. }),
+                numbers.into_iter().zip(dtypes).collect(),
+                |number| &operands[number - 1].layout,
+            );
         }
         let computed = fusable.map_or(host, |(map, _)| map);
         operands.insert(0, lowering.target(computed, |layout| with_adjacent_columns(&arrange(layout)?)));
@@ -77,7 +82,13 @@ impl Epilogue {
         }
     }
 
-    fn split<'a>(expr: &Expr, inputs: Vec<(usize, DType)>, layout: impl Fn(usize) -> &'a Layout) -> Self {
+    /// Only a norm `may_scale`: products need the sink's scale for themselves.
+    fn split<'a>(
+        expr: &Expr,
+        may_scale: bool,
+        inputs: Vec<(usize, DType)>,
+        layout: impl Fn(usize) -> &'a Layout,
+    ) -> Self {
         let operand =
             |position: usize| if let Term::Input(number) = expr.term(position) { Some(inputs[number]) } else { None };
         let positions = || 0..expr.terms().len();
@@ -97,7 +108,11 @@ impl Epilogue {
             let limit = expr.constant(other).map(|limit| limit as f32).filter(|limit| !limit.is_nan());
             let untouched = epilogue.addend.is_none() && epilogue.clamp.is_none();
             let (low, high) = epilogue.clamp.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+            let is_first = untouched && epilogue.bias.is_none() && epilogue.scale.is_none();
             match (op, vectors, limit) {
+                (Binary::Mul, Some((number, _)), _) if may_scale && is_first && layout(number).strides[1].is(0) => {
+                    epilogue.scale = Some(number);
+                }
                 (Binary::Add, Some((number, _)), _)
                     if untouched && epilogue.bias.is_none() && layout(number).strides[1].is(0) =>
                 {
@@ -161,7 +176,7 @@ impl Epilogue {
     pub fn sink(&self, frame: &Frame, corner: Corner) -> Sink {
         Sink {
             result: Self::rows(frame, 0, corner),
-            scale: None,
+            scale: self.scale.map(|scale| Self::rows(frame, scale, corner).start),
             bias: self.bias.map(|bias| Self::rows(frame, bias, corner).start),
             addend: self.addend.map(|addend| Self::rows(frame, addend, corner)),
             clamp: self.clamp,

@@ -22,6 +22,8 @@ mod tile;
 mod window;
 mod winograd;
 
+use std::sync::Arc;
+
 use corten_ir::{DType, Graph, Op, PadMode, Result, Strided, Value, bail};
 
 pub(crate) use self::chain::link;
@@ -169,7 +171,7 @@ pub(crate) struct Frame<'a> {
     pub scratch: Ptr<u8>,
     pub scratch_each: usize,
     /// The steps after this one, and their operands' layouts.
-    pub later: (&'a [Step], &'a [Vec<Strided>]),
+    pub later: (&'a [Step], &'a [Arc<[Strided]>]),
     /// Within a chain, where the first two operands start instead.
     pub windows: [Option<Ptr<u8>>; 2],
 }

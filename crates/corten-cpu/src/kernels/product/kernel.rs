@@ -239,7 +239,7 @@ impl<S: Simd> Kernel for Product<S> {
         let Some(depth) = self.balance(rows).map(|balance| balance.strengths.len()) else {
             return PASS_DEPTH * S::PANEL;
         };
-        Self::spare_floats(depth) + depth.div_ceil(PASS_DEPTH) * self.band_shape(rows).1.min(rows) * PITCH
+        Self::spare_floats(depth) + paired::passes(depth).parts * self.band_shape(rows).1.min(rows) * PITCH
     }
 
     fn first_weights(&self, layouts: &[Strided], worker: usize, threads: usize) -> Option<Ptr<u8>> {
