@@ -5,7 +5,7 @@ results = model.run({"image": array})
 """
 
 from corten import chess
-from corten._core import VERSION, backends
+from corten._core import VERSION, DeviceArray, backends
 from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
 from corten._model import Model, Port, Step, load
 
@@ -13,6 +13,7 @@ __version__ = VERSION
 
 __all__ = [
     "BackendError",
+    "DeviceArray",
     "Error",
     "FileError",
     "InputError",

@@ -1,6 +1,7 @@
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, disjoint_base
 
@@ -15,6 +16,23 @@ def backends() -> list[str]: ...
 def command(arguments: list[str]) -> int: ...
 def encode_positions(network: NativeModel, positions: list[str]) -> NDArray[Any]: ...
 def evaluate_positions(network: NativeModel, positions: list[str]) -> list[_EvaluationFields]: ...
+
+@final
+class DeviceArray:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object: ...
 
 @disjoint_base
 class NativeModel:

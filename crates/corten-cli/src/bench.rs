@@ -42,7 +42,7 @@ pub(crate) struct Command {
     warmup: u32,
 }
 
-fn seconds(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn seconds(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds > 0.0).ok_or("expected a positive number")
 }
 

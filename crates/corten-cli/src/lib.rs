@@ -16,6 +16,7 @@ mod run;
 mod save;
 mod summary;
 mod text;
+mod tune;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -43,6 +44,7 @@ enum Command {
     Run(run::Command),
     Bench(bench::Command),
     Inspect(inspect::Command),
+    Tune(tune::Command),
     Chess(chess::Command),
 }
 
@@ -60,6 +62,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(command) => print(command.execute(), json),
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
+        Command::Tune(command) => print(command.execute(), json),
         Command::Chess(command) => print(command.execute(json), json),
     };
     let Err(error) = outcome else { return 0 };

@@ -26,6 +26,11 @@ pub trait Backend: Send + Sync {
 
     /// Prepares a graph of nodes that it supports. Questions asked of `graph.guards` become conditions of the plan.
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>>;
+
+    /// Whether its programs take tensors that are on a card. For other backends those are fetched first.
+    fn takes_device_memory(&self) -> bool {
+        false
+    }
 }
 
 /// A compiled graph. Several threads may run it at once.

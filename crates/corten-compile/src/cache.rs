@@ -53,6 +53,11 @@ impl<T> Recent<T> {
         Some(items[0].clone())
     }
 
+    /// Removes all items.
+    pub fn take(&self) -> Vec<Arc<T>> {
+        std::mem::take(&mut self.items.lock())
+    }
+
     pub fn insert(&self, item: T) -> Arc<T> {
         let (item, mut items) = (Arc::new(item), self.items.lock());
         items.truncate(self.capacity - 1);

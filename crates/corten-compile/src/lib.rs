@@ -18,6 +18,6 @@ pub use memory::{Arena, Block};
 pub use partition::extract;
 pub use plan::{Diverged, Plan, PlannedStep};
 pub use reference::Reference;
-pub use rewrite::{optimize, rewrite, use_integers, widen_halves};
+pub use rewrite::{merge_siblings, optimize, rewrite, use_integers, widen_halves};
 pub use spares::Spares;
 pub use uses::Uses;

@@ -107,11 +107,16 @@ impl Plan {
                 return Ok(Err(Diverged(symbols.into_owned())));
             }
             for segment in &stage.segments {
-                let results = segment.program.run(&symbols, &fetch(&slots, &segment.inputs))?;
+                let inputs = fetch(&slots, &segment.inputs);
+                if !segment.backend.takes_device_memory() {
+                    inputs.iter().try_for_each(|input| input.memory().fetch())?;
+                }
+                let results = segment.program.run(&symbols, &inputs)?;
                 segment.outputs.iter().zip(results).for_each(|(&slot, result)| slots[slot] = Some(result));
                 segment.spent.iter().for_each(|&slot| slots[slot] = None);
             }
             for sizes in fetch(&slots, stage.read.as_slice()) {
+                sizes.memory().fetch()?;
                 symbols.to_mut().extend(sizes.scalars().map(|size| size.int() as i64));
             }
         }

@@ -55,6 +55,11 @@ impl Dim {
         (&quotient * divisor == *self).then_some(quotient)
     }
 
+    /// A number that divides this in every call.
+    pub fn known_factor(&self) -> u64 {
+        self.formula.as_ref().map_or(self.value.unsigned_abs(), |formula| formula.content())
+    }
+
     pub fn ceil_div(&self, divisor: impl Into<Self>) -> Self {
         let divisor = divisor.into();
         (self + &divisor - 1) / divisor

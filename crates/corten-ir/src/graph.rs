@@ -47,6 +47,13 @@ impl Fingerprint {
     }
 }
 
+/// Thirty-two hexadecimal digits.
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub op: Op,

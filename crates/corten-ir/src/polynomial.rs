@@ -63,6 +63,14 @@ impl Polynomial {
         self.0.last_key_value().map_or(Some(0), |(leading, &coefficient)| (leading.degree == 0).then_some(coefficient))
     }
 
+    /// The greatest common divisor of the coefficients.
+    pub fn content(&self) -> u64 {
+        fn gcd(a: u64, b: u64) -> u64 {
+            if b == 0 { a } else { gcd(b, a % b) }
+        }
+        self.0.values().map(|coefficient| coefficient.unsigned_abs()).fold(0, gcd)
+    }
+
     fn accumulate(&mut self, monomial: Monomial, coefficient: i64) {
         let sum = self.0.remove(&monomial).unwrap_or(0).wrapping_add(coefficient);
         if sum != 0 {

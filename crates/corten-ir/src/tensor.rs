@@ -15,6 +15,21 @@ use crate::{Buffer, DType, Element, Result, Scalar, ensure, error};
 pub trait Memory: Any + Send + Sync {
     fn bytes(&self) -> &[u8];
 
+    /// The number of bytes, without fetching them.
+    fn size(&self) -> usize {
+        self.bytes().len()
+    }
+
+    /// If the bytes are on an NVIDIA card: its ordinal, and their address there.
+    fn cuda_address(&self) -> Option<(usize, u64)> {
+        None
+    }
+
+    /// Copies bytes that are on a card to the host, so that [`bytes`](Self::bytes) cannot fail.
+    fn fetch(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Fails if the bytes may no longer be what they were, as when a mapped file has been overwritten.
     fn check_unchanged(&self) -> Result<()> {
         Ok(())
@@ -66,7 +81,7 @@ impl Tensor {
     /// A tensor whose elements start `offset` bytes into `memory`.
     pub fn from_memory(dtype: DType, shape: &[usize], memory: Arc<dyn Memory>, offset: usize) -> Result<Self> {
         static SERIAL: AtomicUsize = AtomicUsize::new(0);
-        let (needed, held) = (Self::byte_len(dtype, shape)?, memory.bytes().len().checked_sub(offset));
+        let (needed, held) = (Self::byte_len(dtype, shape)?, memory.size().checked_sub(offset));
         ensure!(held >= Some(needed), Input, "{dtype} {shape:?} needs {needed} bytes, but has {}", held.unwrap_or(0));
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         Ok(Self { dtype, shape: shape.to_vec(), memory, range: offset..offset + needed, serial })
@@ -124,9 +139,15 @@ impl Tensor {
         &self.memory
     }
 
+    /// If the tensor is on an NVIDIA card: its ordinal, and the address of the first element there.
+    pub fn cuda_address(&self) -> Option<(usize, u64)> {
+        self.memory.cuda_address().map(|(card, address)| (card, address + self.range.start as u64))
+    }
+
     /// The elements, borrowed if they are aligned. Fails if `T` is not the tensor's type.
     pub fn values<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         ensure!(T::DTYPE == self.dtype, Input, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        self.memory.fetch()?;
         let bytes = self.bytes();
         Ok(T::borrow(bytes).map_or_else(|| bytes.chunks_exact(size_of::<T>()).map(T::read).collect(), Cow::Borrowed))
     }

@@ -43,6 +43,9 @@ fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyResult<Tenso
     if let Some(tensor) = value.cast().ok().and_then(borrow) {
         return tensor;
     }
+    if let Some(tensor) = crate::dlpack::to_tensor(name, value)? {
+        return Ok(tensor);
+    }
     let (py, port) = (value.py(), ports.iter().find(|port| port.name == name));
     let wanted = port.map(|port| port.dtype.name());
     let dense = DENSE.import(py, "corten._arrays", "dense")?.call1((name, value, wanted))?;

@@ -5,6 +5,8 @@
 #[allow(unsafe_code)]
 mod arrays;
 mod chess;
+#[allow(unsafe_code)]
+mod dlpack;
 mod errors;
 mod model;
 
@@ -14,6 +16,8 @@ mod _core {
 
     #[pymodule_export]
     use crate::chess::{encode_positions, evaluate_positions};
+    #[pymodule_export]
+    use crate::dlpack::DeviceArray;
     #[pymodule_export]
     use crate::model::NativeModel;
 

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use corten::{Extent, Item, Memory, Model, Options, Port};
+use corten::{Extent, Item, Memory, Model, Options, Port, Tensor};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyDict, PyList, PyMapping, PyString, PyTuple};
 
 use crate::arrays::{self, Owned};
+use crate::dlpack::DeviceArray;
 use crate::errors::{InputError, detached};
 
 #[pyclass(frozen, subclass, module = "corten._core")]
@@ -30,6 +31,28 @@ struct BytesMemory(PyBackedBytes);
 impl Memory for BytesMemory {
     fn bytes(&self) -> &[u8] {
         &self.0
+    }
+}
+
+/// A result that belongs to the caller alone.
+enum Delivery {
+    OnHost(Owned),
+    OnCard(DeviceArray),
+}
+
+impl Delivery {
+    fn new(tensor: Tensor) -> corten::Result<Self> {
+        match tensor.cuda_address() {
+            Some(_) => DeviceArray::new(tensor).map(Self::OnCard),
+            None => Owned::new(tensor).map(Self::OnHost),
+        }
+    }
+
+    fn into_object(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        match self {
+            Self::OnHost(array) => array.into_array(py),
+            Self::OnCard(array) => array.into_bound_py_any(py),
+        }
     }
 }
 
@@ -73,13 +96,13 @@ impl NativeModel {
             tensors.push((name, item));
         }
         // The last reference to each array stays here: dropped without the GIL, it would go through a locked queue.
-        let results: Vec<Item<Owned>> = detached(py, || {
+        let results: Vec<Item<Delivery>> = detached(py, || {
             let outputs = self.model.run(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())))?;
-            outputs.into_items().into_iter().map(|item| item.try_map(Owned::new)).collect()
+            outputs.into_items().into_iter().map(|item| item.try_map(Delivery::new)).collect()
         })?;
         let named = PyDict::new(py);
         for (name, result) in self.output_names.iter().zip(results) {
-            match result.try_map(|owned| owned.into_array(py))? {
+            match result.try_map(|delivery| delivery.into_object(py))? {
                 Item::Tensor(array) => named.set_item(name, array)?,
                 Item::Sequence(arrays) => named.set_item(name, PyList::new(py, arrays)?)?,
                 Item::Absent => named.set_item(name, py.None())?,

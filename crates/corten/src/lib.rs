@@ -21,14 +21,17 @@ mod options;
 mod oracle;
 mod outputs;
 mod planner;
+mod tuning;
 
 pub use corten_compile::{PlannedStep, Precision};
+pub use corten_gpu::{CudaMemory, Tuned, TunedKernel};
 pub use corten_ir::{
     Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Quantization, Result, Scalar, Tensor,
 };
 pub use model::Model;
 pub use options::{Options, backends};
 pub use outputs::Outputs;
+pub use tuning::Tuner;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]

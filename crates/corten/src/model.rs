@@ -33,8 +33,10 @@ pub struct Model {
 impl Model {
     /// Opens a model file of any format that Corten reads. External weights are looked for beside `path`.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let path = path.as_ref();
-        let backends = options.open_backends()?;
+        Self::open(path.as_ref(), options.open_backends()?)
+    }
+
+    pub(crate) fn open(path: &Path, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
         let file = mapping::open(path)?;
         let source = corten_formats::parse(file.clone(), &|name| mapping::open(&path.with_file_name(name)));
         file.release(0..file.bytes().len());
@@ -159,6 +161,11 @@ impl Model {
             }
         }
         Err(error!(Backend, "the sizes that this model computes from data differ each time that they are computed"))
+    }
+
+    /// Makes the next run plan anew. Until the result is dropped, the old plans keep their weights for it.
+    pub(crate) fn retire_plans(&self) -> impl Sized + use<> {
+        self.plans.take()
     }
 
     fn plan_for(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Arc<Planned>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use corten_compile::{Backend, Precision, Reference};
 use corten_cpu::InstructionSet;
+use corten_gpu::Gpu;
 use corten_ir::{Result, bail, ensure, error};
 
 #[derive(Clone, Debug)]
@@ -24,7 +25,7 @@ impl Default for Options {
 
 /// The names of the backends that work on this machine.
 pub fn backends() -> Vec<String> {
-    [corten_cpu::NAME, Reference::NAME].map(str::to_owned).into()
+    [corten_cpu::NAME, Reference::NAME].map(str::to_owned).into_iter().chain(Gpu::available()).collect()
 }
 
 impl Options {
@@ -66,6 +67,7 @@ impl Options {
             opened.push(match (family, variant) {
                 (corten_cpu::NAME, _) => InstructionSet::named(variant)?.backend(self.thread_count()?),
                 (Reference::NAME, None) => Arc::new(Reference::default()),
+                _ if Gpu::FAMILIES.contains(&family) => Arc::new(Gpu::open(name, self.precision)?),
                 _ => bail!(Backend, "there is no backend {name:?}; this machine has {}", backends().join(", ")),
             });
         }

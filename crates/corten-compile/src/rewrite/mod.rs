@@ -6,6 +6,7 @@ mod fuse;
 mod matching;
 mod norms;
 mod quantized;
+mod siblings;
 mod simplify;
 mod sink;
 mod uniform;
@@ -14,6 +15,7 @@ mod widen;
 use corten_ir::{Graph, Result, Value};
 
 pub use self::quantized::use_integers;
+pub use self::siblings::merge_siblings;
 pub use self::widen::widen_halves;
 use crate::Uses;
 

@@ -1,0 +1,119 @@
+//! `corten tune`
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::Args;
+use corten::{Result, TunedKernel, Tuner};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use crate::bench::seconds;
+use crate::inputs::{FileArgs, Input, SizeArgs};
+use crate::open::ModelArgs;
+use crate::text::{rounded, section};
+
+/// Search for faster GPU kernels for a model, and keep them for later loads
+#[derive(Args)]
+#[command(after_help = "Examples:
+  corten tune model.onnx --precision f16
+  corten tune model.onnx --dim batch=8 --seconds 300")]
+#[command(mut_arg("backend", |backend| backend.default_value("cuda")))]
+pub(crate) struct Command {
+    #[command(flatten)]
+    model: ModelArgs,
+
+    #[command(flatten)]
+    files: FileArgs,
+
+    #[command(flatten)]
+    sizes: SizeArgs,
+
+    /// Start no more trials after this long
+    #[arg(short, long, value_name = "S", default_value_t = 60.0, value_parser = seconds)]
+    seconds: f64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    device: String,
+    rounds: usize,
+    rejected_rounds: usize,
+    before_ms: f64,
+    after_ms: f64,
+    kernels: Vec<Kernel>,
+}
+
+#[derive(Serialize)]
+struct Kernel {
+    description: String,
+    steps: usize,
+    default: Trial,
+    best: Trial,
+    trials: Vec<Trial>,
+}
+
+#[derive(Clone, Serialize)]
+struct Trial {
+    tiling: String,
+    microseconds: f64,
+}
+
+impl Command {
+    pub fn execute(&self) -> Result<Report> {
+        let tuner = Tuner::load(&self.model.path, &self.model.options())?;
+        let ports = tuner.model().inputs();
+        let inputs = self.sizes.complete(ports, self.files.read(ports)?)?;
+        let style = ProgressStyle::with_template("tuning {wide_bar} {percent}%").expect("the template is valid");
+        let (bar, budget) = (
+            ProgressBar::new(1000).with_style(style),
+            Duration::try_from_secs_f64(self.seconds).unwrap_or(Duration::MAX),
+        );
+        let tuned =
+            tuner.tune(inputs.iter().map(Input::named), budget, |done| bar.set_position((1000.0 * done) as u64));
+        bar.finish_and_clear();
+        let tuned = tuned.map_err(|error| SizeArgs::advise(error, &inputs))?;
+        Ok(Report {
+            device: tuner.device().to_owned(),
+            rounds: tuned.rounds,
+            rejected_rounds: tuned.rejected,
+            before_ms: tuned.before * 1e3,
+            after_ms: tuned.after * 1e3,
+            kernels: tuned.kernels.iter().filter_map(Kernel::of).collect(),
+        })
+    }
+}
+
+impl Kernel {
+    fn of(kernel: &TunedKernel) -> Option<Self> {
+        let trial = |(tiling, seconds): &(String, Option<f64>)| {
+            Some(Trial { tiling: tiling.clone(), microseconds: (*seconds)? * 1e6 })
+        };
+        Some(Self {
+            description: kernel.description.clone(),
+            steps: kernel.steps,
+            default: trial(&kernel.tilings[0])?,
+            best: trial(&kernel.tilings[kernel.best])?,
+            trials: kernel.tilings.iter().filter_map(trial).collect(),
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "{}", self.device)?;
+        let row = |Kernel { description, steps, default, best, trials }: &Kernel| {
+            let [default, best] = [default, best].map(|trial| format!("{} µs", rounded(trial.microseconds)));
+            [description.clone(), format!("{steps} ×"), default, best, format!("best of {}", trials.len())]
+        };
+        section(f, "Kernels, by default and tuned", self.kernels.iter().map(row))?;
+        if self.rejected_rounds > 0 {
+            writeln!(
+                f,
+                "{} of {} rounds failed or changed the results, and were discarded",
+                self.rejected_rounds, self.rounds
+            )?;
+        }
+        writeln!(f, "All kernels took {} ms, and now take {} ms", rounded(self.before_ms), rounded(self.after_ms))
+    }
+}

@@ -1,0 +1,91 @@
+//! Joins products of one tensor with several weights, such as those that give queries, keys and values.
+
+use std::collections::HashMap;
+
+use corten_ir::{Dim, Fingerprint, Graph, Layout, Op, Result, Value};
+
+use super::rewrite;
+use crate::Uses;
+
+/// A product with constant weights, and its epilogue if it has one.
+#[derive(Clone, Copy)]
+struct Sibling {
+    product: Value,
+    end: Value,
+}
+
+/// Takes and gives an [optimised](super::optimize) graph. Each sibling becomes a slice of one wider product.
+pub fn merge_siblings(graph: &Graph) -> Result<Graph> {
+    let uses = Uses::of(graph);
+    let mut families: HashMap<Fingerprint, Vec<Sibling>> = HashMap::new();
+    for product in graph.values().filter(|&value| uses.is_needed(value) && !graph[value].is_constant) {
+        let sibling = Sibling { product, end: uses.epilogue(graph, product).unwrap_or(product) };
+        if let Some(family) = family(graph, sibling).filter(|_| !uses.is_result(sibling.end)) {
+            families.entry(family).or_default().push(sibling);
+        }
+    }
+    let families = families.values().filter(|family| family.len() > 1);
+    let members: HashMap<Value, &Vec<Sibling>> =
+        families.flat_map(|family| family.iter().map(move |own| (own.end, family))).collect();
+    let mut copies: HashMap<Value, Value> = HashMap::new();
+    rewrite(graph, |new, old, copy| {
+        let result = match members.get(&old) {
+            Some(family) => {
+                let whole = merge(graph, new, family, copies[&graph[family[0].product].inputs[0]])?;
+                let (last, width) = (graph.rank(old) - 1, |value: Value| &graph.shape(value)[graph.rank(old) - 1]);
+                let start: Dim = family.iter().take_while(|other| other.end != old).map(|other| width(other.end)).sum();
+                new.slice(whole, last, start, width(old), 1)?
+            }
+            None => copy,
+        };
+        copies.insert(old, result);
+        Ok(result)
+    })
+}
+
+/// The constant that `value` repeats along all but its last `rank` axes.
+fn repeated(graph: &Graph, value: Value, rank: usize) -> Option<(Value, Layout)> {
+    let (root, Layout { shape, strides, offset }) = graph.viewed(value);
+    let outer = shape.len() - rank;
+    let is_fixed = |dims: &[Dim]| dims.iter().chain([&offset]).all(|dim| dim.as_fixed().is_some());
+    let fits =
+        graph[root].is_constant && strides[..outer].iter().all(|stride| stride.is(0)) && is_fixed(&shape[outer..]);
+    fits.then(|| (root, Layout::new(shape[outer..].to_vec(), strides[outer..].to_vec(), offset.clone())))
+}
+
+/// What siblings have in common: the left operand, and an epilogue that differs only in constants for each column.
+fn family(graph: &Graph, Sibling { product, end }: Sibling) -> Option<Fingerprint> {
+    let (Op::MatMul, &[left, weights]) = (&graph[product].op, &graph[product].inputs[..]) else { return None };
+    repeated(graph, weights, 2)?;
+    let operands = if end == product { &[][..] } else { &graph[end].inputs };
+    let fits = operands.iter().all(|&operand| operand == product || repeated(graph, operand, 1).is_some());
+    fits.then(|| Fingerprint::of(&(left, &graph[end].op, operands.iter().position(|&operand| operand == product))))
+}
+
+fn merge(graph: &Graph, new: &mut Graph, family: &[Sibling], left: Value) -> Result<Value> {
+    let joined = |new: &mut Graph, rank: usize, pick: &dyn Fn(&Sibling) -> Value| {
+        let part = |sibling| {
+            let (root, layout) = repeated(graph, pick(sibling), rank).expect("the family was checked");
+            import(graph, new, root).and_then(|root| new.view(root, layout))
+        };
+        let parts: Vec<Value> = family.iter().map(part).collect::<Result<_>>()?;
+        new.concat(&parts, rank - 1)
+    };
+    let weights = joined(new, 2, &|sibling| graph[sibling.product].inputs[1])?;
+    let (product, first) = (new.matmul(left, weights)?, &graph[family[0].end]);
+    let Op::Map(expr) = &first.op else { return Ok(product) };
+    let operand = |(number, &input): (usize, &Value)| match input == family[0].product {
+        true => Ok(product),
+        false => joined(new, 1, &|sibling| graph[sibling.end].inputs[number]),
+    };
+    let operands: Vec<Value> = first.inputs.iter().enumerate().map(operand).collect::<Result<_>>()?;
+    let shape = new.shape(product).to_vec();
+    new.map(expr, &operands, &shape)
+}
+
+/// Copies a constant ahead of its turn.
+fn import(graph: &Graph, new: &mut Graph, value: Value) -> Result<Value> {
+    let inputs: Vec<Value> =
+        graph[value].inputs.iter().map(|&input| import(graph, new, input)).collect::<Result<_>>()?;
+    new.add_like(&graph[value], &inputs)
+}

@@ -1,0 +1,307 @@
+//! Runs launches as one CUDA graph, in which each kernel may start before the previous one has ended.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use corten_ir::Result;
+use cudarc::driver::sys::{self, CUlaunchAttributeID::*};
+
+use super::driver::{Card, Owned, check, output, synchronize};
+use super::{Cuda, Function, address};
+use crate::device::{Argument, Launch, Location, Place, Sequence, own};
+use crate::lang::nvidia::TensorMap;
+use crate::print::ptx::PREFETCH_BYTES;
+
+/// The launches as a graph, and the addresses of the ports with which it runs.
+struct Graph {
+    executable: Owned,
+    _definition: Owned,
+    nodes: Vec<usize>,
+    ports: Vec<u64>,
+}
+
+pub struct Replay {
+    card: Card,
+    stream: Arc<Owned>,
+    driver_version: i32,
+    overlaps: bool,
+    launches: Vec<Launch>,
+    /// Each launch that touches a port, and that port.
+    port_users: Vec<(usize, usize)>,
+    fault: Owned,
+    can_fault: bool,
+    has_run: bool,
+    /// A run may still be under way.
+    is_detached: bool,
+    graph: Option<Graph>,
+}
+
+/// Room for any parameter.
+type Parameter = sys::CUtensorMap;
+
+impl Replay {
+    pub fn new(cuda: &Cuda, launches: Vec<Launch>) -> Result<Self> {
+        let ports = |(number, launch): (usize, &Launch)| {
+            let port = |argument: &Argument| match argument {
+                Argument::Memory(Location::Port(port)) | Argument::TensorMap(Location::Port(port), _) => {
+                    Some((number, *port))
+                }
+                _ => None,
+            };
+            launch.arguments.iter().filter_map(port).collect::<Vec<_>>()
+        };
+        Ok(Self {
+            card: cuda.card,
+            stream: cuda.stream.clone(),
+            driver_version: cuda.driver_version,
+            // Older drivers cannot keep the overlap in a graph.
+            overlaps: cuda.target.overlaps_kernels() && cuda.driver_version >= 12_030,
+            port_users: launches.iter().enumerate().flat_map(ports).collect(),
+            can_fault: launches
+                .iter()
+                .flat_map(|launch| &launch.arguments)
+                .any(|argument| matches!(argument, Argument::Fault)),
+            launches,
+            fault: Owned::pinned_memory(cuda.card, 16)?,
+            has_run: false,
+            is_detached: false,
+            graph: None,
+        })
+    }
+
+    fn parameters(&self, launch: &Launch, ports: &[Place], clock: u64) -> Result<Vec<Parameter>> {
+        let word = |word: u64| Parameter { opaque: [word; 16] };
+        let parameter = |argument: &Argument| match argument {
+            Argument::Memory(location) => Ok(word(address(location.resolve(ports)))),
+            Argument::Size(size) => Ok(word((*size).into())),
+            Argument::Fault => Ok(word(self.fault.handle)),
+            Argument::TensorMap(location, map) => self.encode(address(location.resolve(ports)), map),
+        };
+        let (upcoming, bytes) = launch.upcoming.as_ref().map_or((0, 0), |(place, bytes)| (address(place), *bytes));
+        let implicit = [upcoming, (bytes - bytes % PREFETCH_BYTES) as u64, clock];
+        launch.arguments.iter().map(parameter).chain(implicit.map(word).map(Ok)).collect()
+    }
+
+    fn encode(&self, start: u64, map: &TensorMap<usize>) -> Result<Parameter> {
+        let (start, rank) = ((start + 2 * map.offset as u64) as *mut c_void, map.shape.len() as u32);
+        let shape: Vec<u64> = map.shape.iter().map(|&size| size as u64).collect();
+        let strides: Vec<u64> = map.strides.iter().map(|&stride| 2 * stride as u64).collect();
+        let (lower, upper): (Vec<i32>, Vec<i32>) = map.window.iter().map(|&(lower, upper, _)| (lower, upper)).unzip();
+        let steps: Vec<u32> = [1].into_iter().chain(map.window.iter().map(|&(_, _, step)| step)).chain([1]).collect();
+        let (extent, dtype) = ([64, map.rows as u32], sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16);
+        let interleave = sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
+        let swizzle = sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B;
+        let promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+        let fill = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+        let (sizes, pitches, steps) = (shape.as_ptr(), strides.as_ptr(), steps.as_ptr());
+        // SAFETY: each array has the length that the rank implies.
+        let mut encoded = output(Parameter { opaque: [0; 16] }, |to| unsafe {
+            if map.window.is_empty() {
+                sys::cuTensorMapEncodeTiled(
+                    to,
+                    dtype,
+                    rank,
+                    start,
+                    sizes,
+                    pitches,
+                    extent.as_ptr(),
+                    steps,
+                    interleave,
+                    swizzle,
+                    promotion,
+                    fill,
+                )
+            } else {
+                let (lower, upper, [channels, pixels]) = (lower.as_ptr(), upper.as_ptr(), extent);
+                sys::cuTensorMapEncodeIm2col(
+                    to, dtype, rank, start, sizes, pitches, lower, upper, channels, pixels, steps, interleave, swizzle,
+                    promotion, fill,
+                )
+            }
+        })?;
+        // Drivers up to 13.1 set a flag that is wrong for tensors under 128 KiB; NVIDIA's own libraries clear it too.
+        let bytes =
+            2 * shape[0] + shape[1..].iter().zip(&strides).map(|(size, stride)| (size - 1) * stride).sum::<u64>();
+        if self.driver_version <= 13_010 && bytes < 128 << 10 {
+            encoded.opaque[1] &= !(1 << 21);
+        }
+        Ok(encoded)
+    }
+
+    fn enqueue(
+        &self,
+        launch: &Launch,
+        stream: sys::CUstream,
+        ports: &[Place],
+        overlaps: bool,
+        clock: u64,
+    ) -> Result<()> {
+        let mut parameters = self.parameters(launch, ports, clock)?;
+        // SAFETY: zeros are a valid attribute.
+        let blank = |id| sys::CUlaunchAttribute { id, ..unsafe { mem::zeroed() } };
+        let (mut cluster, mut overlap) = (
+            blank(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION),
+            blank(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION),
+        );
+        cluster.value.clusterDim =
+            sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: launch.cluster as u32, y: 1, z: 1 };
+        overlap.value.programmaticStreamSerializationAllowed = 1;
+        let mut attributes: Vec<_> =
+            [(launch.cluster > 1).then_some(cluster), overlaps.then_some(overlap)].into_iter().flatten().collect();
+        let config = sys::CUlaunchConfig {
+            gridDimX: launch.blocks as u32,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: launch.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: launch.shared_bytes as u32,
+            hStream: stream,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        };
+        // SAFETY: the parameters are those for which the kernel was printed, and it stays within their sizes.
+        check(unsafe {
+            sys::cuLaunchKernelEx(&config, function(launch), pointers(&mut parameters).as_mut_ptr(), ptr::null_mut())
+        })
+    }
+
+    /// With `clocks`, each launch notes in the next word there when it ends. The first runs twice, to start the clock.
+    fn capture(&self, ports: &[Place], clocks: Option<u64>) -> Result<Graph> {
+        let (stream, opening) = (Owned::stream(self.card, false)?, clocks.and(self.launches.first()));
+        let record = |(number, launch): (usize, &Launch)| {
+            let clock = clocks.map_or(0, |clocks| clocks + 8 * number as u64);
+            self.enqueue(launch, stream.pointer(), ports, self.overlaps && number > 0, clock)?;
+            let (mut status, mut count, unwanted) =
+                (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0, ptr::null_mut());
+            // SAFETY: the pointers are to live values, and a stream depends on exactly the node that it last captured.
+            unsafe {
+                let latest = output(ptr::null(), |latest| {
+                    sys::cuStreamGetCaptureInfo_v2(
+                        stream.pointer(),
+                        &mut status,
+                        unwanted,
+                        unwanted.cast(),
+                        latest,
+                        &mut count,
+                    )
+                })?;
+                Ok(*latest as usize)
+            }
+        };
+        // SAFETY: the stream is this function's own, and each pair of functions makes and destroys one kind of object.
+        unsafe {
+            check(sys::cuStreamBeginCapture_v2(
+                stream.pointer(),
+                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+            ))?;
+            let nodes: Result<Vec<usize>> = opening.into_iter().chain(&self.launches).enumerate().map(record).collect();
+            let definition = Owned::new(
+                self.card,
+                |graph| sys::cuStreamEndCapture(stream.pointer(), graph),
+                |graph| sys::cuGraphDestroy(graph as _),
+            );
+            let (nodes, definition) = (nodes?, definition?);
+            let instantiate = |executable| sys::cuGraphInstantiateWithFlags(executable, definition.pointer(), 0);
+            let executable = Owned::new(self.card, instantiate, |executable| sys::cuGraphExecDestroy(executable as _))?;
+            Ok(Graph { executable, _definition: definition, nodes, ports: ports.iter().map(address).collect() })
+        }
+    }
+
+    /// Tells the graph's nodes about the ports that have moved.
+    fn redirect(&self, graph: &mut Graph, ports: &[Place]) -> Result<()> {
+        let moved = self.port_users.iter().filter(|&&(_, port)| graph.ports[port] != address(&ports[port]));
+        let mut stale: Vec<usize> = moved.map(|&(number, _)| number).collect();
+        stale.dedup();
+        for (launch, node) in stale.into_iter().map(|number| (&self.launches[number], graph.nodes[number])) {
+            let mut parameters = self.parameters(launch, ports, 0)?;
+            let mut pointers = pointers(&mut parameters);
+            // SAFETY: the node is this graph's, and gets parameters like those that it has.
+            unsafe {
+                let old = output(mem::zeroed(), |old| sys::cuGraphKernelNodeGetParams_v2(node as _, old))?;
+                let new =
+                    sys::CUDA_KERNEL_NODE_PARAMS { kernelParams: pointers.as_mut_ptr(), extra: ptr::null_mut(), ..old };
+                check(sys::cuGraphExecKernelNodeSetParams_v2(graph.executable.pointer(), node as _, &new))?;
+            }
+        }
+        graph.ports.iter_mut().zip(ports).for_each(|(known, port)| *known = address(port));
+        Ok(())
+    }
+
+    fn start(&self, graph: &Graph, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: the memory that the graph refers to is freed or reused only in the order of the streams.
+        check(unsafe { sys::cuGraphLaunch(graph.executable.pointer(), stream) })
+    }
+}
+
+impl Drop for Replay {
+    fn drop(&mut self) {
+        if self.is_detached {
+            // If this fails, nothing runs any more.
+            let _ = self.card.enter(|| synchronize(ptr::null_mut()));
+        }
+    }
+}
+
+fn function(launch: &Launch) -> sys::CUfunction {
+    own::<Function>(&launch.function).handle as _
+}
+
+fn pointers(parameters: &mut [Parameter]) -> Vec<*mut c_void> {
+    parameters.iter_mut().map(|parameter| ptr::from_mut(parameter).cast()).collect()
+}
+
+impl Sequence for Replay {
+    fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<[u32; 4]> {
+        let (card, detaches) = (self.card, may_detach && !self.can_fault);
+        let stream = if may_detach { ptr::null_mut() } else { self.stream.pointer() };
+        self.is_detached |= detaches;
+        card.enter(|| {
+            // Sizes that come only once, as when a cache grows, are not worth a graph.
+            let started = if mem::replace(&mut self.has_run, true) && !self.launches.is_empty() {
+                let mut graph = self.graph.take().map_or_else(|| self.capture(ports, None), Ok)?;
+                self.redirect(&mut graph, ports)?;
+                let started = self.start(&graph, stream);
+                self.graph = Some(graph);
+                started
+            } else {
+                let mut launches = self.launches.iter().enumerate();
+                launches.try_for_each(|(number, launch)| {
+                    self.enqueue(launch, stream, ports, self.overlaps && number > 0, 0)
+                })
+            };
+            if detaches {
+                return started.map(|()| [0; 4]);
+            }
+            synchronize(stream).and(started)?;
+            // SAFETY: these are the four pinned words, which no kernel is writing any more.
+            Ok(unsafe { self.fault.pointer::<[u32; 4]>().replace([0; 4]) })
+        })
+    }
+
+    /// Launches overlap, so each is charged with the time from the end of the previous one to its own.
+    fn time(&mut self, ports: &[Place]) -> Result<Vec<f64>> {
+        const SAMPLES: usize = 9;
+        let count = self.launches.len();
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let (mut clocks, mut samples) = (vec![0u64; count + 1], vec![Vec::new(); count]);
+        let on_card = Owned::device_memory(self.card, 8 * clocks.len())?;
+        self.card.enter(|| {
+            let graph = self.capture(ports, Some(on_card.handle))?;
+            for _ in 0..SAMPLES {
+                self.start(&graph, self.stream.pointer())?;
+                // SAFETY: both ranges have the same words, and the default stream waits for this one.
+                check(unsafe { sys::cuMemcpyDtoH_v2(clocks.as_mut_ptr().cast(), on_card.handle, 8 * clocks.len()) })?;
+                samples
+                    .iter_mut()
+                    .zip(clocks.windows(2))
+                    .for_each(|(own, pair)| own.push(pair[1].saturating_sub(pair[0])));
+            }
+            Ok(())
+        })?;
+        Ok(samples.iter_mut().map(|own| *own.select_nth_unstable(SAMPLES / 2).1 as f64 * 1e-9).collect())
+    }
+}

@@ -1,0 +1,77 @@
+//! A card that is not there. It writes out PTX, for reading or for NVIDIA's assembler to check.
+
+use std::fs;
+use std::sync::Arc;
+
+use corten_ir::{Fingerprint, Result, bail, ensure, error};
+
+use super::{Device, Launch, Place, Resource, Sequence};
+use crate::lang::Kernel;
+use crate::print::ptx;
+use crate::target::Target;
+
+pub struct Offline {
+    target: Target,
+    capability: u32,
+}
+
+impl Offline {
+    pub fn new(capability: u32) -> Result<Self> {
+        ensure!(capability >= 50, Backend, "it needs a compute capability of 50 or more, as in ptx:90");
+        let kibibytes = match capability {
+            90 | 100 => 227,
+            80.. => 99,
+            _ => 48,
+        };
+        let target = Target {
+            units: 132,
+            threads: 1024,
+            shared_bytes: kibibytes << 10,
+            capability: Some(capability),
+            has_f64: true,
+        };
+        Ok(Self { target, capability })
+    }
+}
+
+impl Device for Offline {
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn identity(&self) -> &str {
+        "PTX"
+    }
+
+    fn print(&self, kernel: &Kernel) -> String {
+        ptx::print(kernel, self.capability)
+    }
+
+    fn assemble(&self, source: &str) -> Result<Vec<u8>> {
+        Ok(source.into())
+    }
+
+    fn load(&self, source: &[u8], _: &Kernel) -> Result<Resource> {
+        let folder = crate::disk::root().unwrap_or_default().join("ptx");
+        let path = folder.join(format!("{}.ptx", Fingerprint::of(&source)));
+        let written = fs::create_dir_all(&folder).and_then(|()| fs::write(&path, source));
+        written.map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))?;
+        Ok(Arc::new(()))
+    }
+
+    fn allocate(&self, _: usize) -> Result<Resource> {
+        Ok(Arc::new(()))
+    }
+
+    fn write(&self, _: &Place, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn read(&self, _: &Place, _: &mut [u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn sequence(&self, _: Vec<Launch>) -> Result<Box<dyn Sequence>> {
+        bail!(Backend, "the ptx backend only writes kernels; use cuda to run them")
+    }
+}

@@ -1,0 +1,141 @@
+//! The kernel language. A template is an ordinary Rust function: run inside [`trace`], its arithmetic on [`Val`]s
+//! leaves a list of statements, which a printer turns into source.
+//!
+//! Tracing folds constants, shares equal expressions and tracks which indices are aligned. So templates speak of single
+//! elements, and neighbouring loads and stores become vectors wherever that is provably right.
+
+mod control;
+pub mod math;
+mod memory;
+pub mod nvidia;
+mod tracer;
+mod value;
+
+use corten_ir::{Binary, DType, Dim};
+
+pub use control::{Var, admit_next, await_inputs, barrier, branch, hoist_loads, prefetch_upcoming, repeat, when};
+pub use memory::{Array, Space};
+pub use tracer::{Manner, is_approximate, target, trace};
+pub use value::{Operand, Val, block, blocks, computed_as, in_order, index, started_as, thread};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register {
+    pub number: u32,
+    pub dtype: DType,
+}
+
+/// A function of its arguments alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    Copy,
+    /// Floats are truncated toward zero, and integers wrap.
+    Cast,
+    Bitcast,
+    /// Any but `Mod`, `Pow` and the remainder of floats. Divisors are not zero, and shifts are shorter than the type.
+    Binary(Binary),
+    MultiplyAdd,
+    Select,
+    Neg,
+    Abs,
+    Not,
+    Floor,
+    Ceil,
+    Round,
+    Sqrt,
+    /// This and the next two may be off by a few units in the last place, and flush tiny numbers to zero.
+    Exp2,
+    Reciprocal,
+    ReciprocalSqrt,
+    Thread,
+    Block,
+    Blocks,
+    /// The kernel's parameter with this number.
+    Size(usize),
+    /// An instruction that only PTX has, on the arguments in order.
+    Ptx(&'static str),
+    /// Two 16-bit elements as one word. Only PTX has it.
+    Join,
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Let(Register, Operation, Vec<Val>),
+    /// Declares a variable, with or without a first value.
+    Declare(Register, Option<Val>),
+    Set(Register, Val),
+    /// Reads consecutive elements, which are aligned to their number, or gives zeros unless `guard` holds.
+    Load {
+        to: Vec<Register>,
+        array: Array,
+        index: Val,
+        guard: Val,
+    },
+    Store {
+        values: Vec<Val>,
+        array: Array,
+        index: Val,
+        guard: Val,
+    },
+    If(Val),
+    Else,
+    Loop,
+    BreakUnless(Val),
+    End,
+    Barrier,
+    AwaitInputs,
+    /// Lets the next kernel start, and do what it can before it awaits its inputs.
+    AdmitNext,
+    /// Starts to bring this block's share of a later kernel's weights into the L2 cache.
+    PrefetchUpcoming,
+    /// Instructions that only PTX has, and the registers that they read.
+    Ptx(String, Vec<Register>),
+}
+
+/// What a launch must supply.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Parameter {
+    /// The memory of the step's operand with this number.
+    Operand(usize),
+    Size(Dim),
+    TensorMap(nvidia::TensorMap<Dim>),
+    /// Four words in which a kernel reports an index outside its axis: a flag, the axis's size and the index.
+    Fault,
+}
+
+/// How a kernel is launched. Grids and blocks have one axis.
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    pub threads: usize,
+    pub blocks: Dim,
+    /// For a kernel whose blocks loop over the work: how many are worth starting.
+    pub most_blocks: usize,
+    /// Blocks that run together and reach each other's shared memory.
+    pub cluster: usize,
+    /// How many blocks must fit on one unit at once, which bounds their registers.
+    pub resident: usize,
+    /// It gains nothing from the L1 cache, which may all serve as shared memory. Only kernels that agree on that
+    /// division can run side by side.
+    pub spares_l1: bool,
+}
+
+impl Geometry {
+    pub fn new(threads: usize, blocks: Dim) -> Self {
+        Self { threads, blocks, most_blocks: usize::MAX, cluster: 1, resident: 0, spares_l1: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub geometry: Geometry,
+    pub parameters: Vec<Parameter>,
+    /// Each array in shared memory, and its length.
+    pub shared: Vec<(Array, usize)>,
+    pub shared_bytes: usize,
+    pub registers: usize,
+    pub body: Vec<Statement>,
+}
+
+impl Kernel {
+    /// What printers call the entry point.
+    pub const NAME: &str = "corten";
+}

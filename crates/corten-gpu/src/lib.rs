@@ -1,0 +1,23 @@
+//! Runs graphs on GPUs, with kernels that it writes itself.
+//!
+//! `lower` turns a graph into steps, each an instance of one of the `templates`. These are traced into the kernel
+//! language in `lang`, which `print` spells for a `device`'s driver to compile.
+
+#![deny(unsafe_code)]
+
+mod backend;
+#[allow(unsafe_code)]
+mod device;
+mod disk;
+mod kernels;
+mod lang;
+mod lower;
+mod print;
+mod program;
+mod target;
+mod templates;
+mod tuner;
+
+pub use backend::Gpu;
+pub use device::cuda::CudaMemory;
+pub use tuner::{Tuned, TunedKernel};

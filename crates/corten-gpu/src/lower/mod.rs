@@ -1,0 +1,216 @@
+//! Turns a graph into steps. Each stored value gets a kernel, into which everything light around it is fused.
+
+mod layers;
+mod products;
+mod sources;
+mod stems;
+mod storage;
+mod weights;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use corten_compile::{Precision, Uses, merge_siblings};
+use corten_ir::{DType, Dim, Fingerprint, Graph, Op, Result, Value};
+
+use self::storage::{Range, Storage, unreshaped};
+use crate::Gpu;
+use crate::kernels::Jobs;
+use crate::lang::Space;
+use crate::program::{Slot, Step, Steps, Variant};
+use crate::target::Target;
+use crate::templates::{Context, Stored, Template, can_compute};
+
+/// For a step with a decisive size: up to which value each variant serves, and the value that it is made for.
+const BANDS: [(usize, usize); 3] = [(512, 128), (4096, 2048), (usize::MAX, 16384)];
+
+/// Steps that touch this much memory go through it in alternate directions.
+const LARGE_STEP_BYTES: i64 = 12 << 20;
+
+pub fn supports(graph: &Graph, value: Value, target: &Target) -> bool {
+    let node = &graph[value];
+    let dtypes = || node.inputs.iter().chain([&value]).map(|&value| graph.dtype(value));
+    let (dtype, has_doubles) = (node.ty.dtype, dtypes().any(|dtype| dtype == DType::F64));
+    let has_kernel = match &node.op {
+        Op::Map(expr) => can_compute(expr) && (target.has_f64 || expr.terms().iter().all(|term| term.1 != DType::F64)),
+        Op::Reinterpret | Op::Iota | Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => true,
+        Op::Scatter { .. } | Op::Accumulate { .. } | Op::Pool { .. } => true,
+        Op::MatMul | Op::Conv { .. } | Op::Reduce { .. } => dtype != DType::Bool,
+        Op::Norm { .. } | Op::Softmax | Op::Attention { .. } => !has_doubles,
+        Op::Resize { axes } => {
+            let only_copies = axes.iter().flatten().all(|axis| matches!(axis.filter, corten_ir::Filter::Nearest(_)));
+            only_copies || (dtype.is_float() && !has_doubles)
+        }
+        Op::Rank { .. } => graph.dtype(node.inputs[0]).size() <= 4 && graph.dtype(node.inputs[0]) != DType::U32,
+        _ => false,
+    };
+    has_kernel && !dtypes().any(DType::is_narrow) && (target.has_f64 || !has_doubles)
+}
+
+/// A tensor in one of the program's slots.
+#[derive(Clone, Copy)]
+struct Held {
+    slot: usize,
+    dtype: DType,
+}
+
+/// The slots that one step touches, in the order of its operands.
+#[derive(Default)]
+struct Operands(Vec<usize>);
+
+struct Lowering<'a> {
+    gpu: &'a Gpu,
+    graph: &'a Graph,
+    uses: Uses,
+    storage: Storage,
+    /// The type in which `float32` activations are held, if it is another.
+    narrow: Option<DType>,
+    jobs: Jobs<'a>,
+    slots: Vec<Slot>,
+    steps: Vec<Step>,
+    /// The direction of the latest large step.
+    is_backwards: bool,
+    /// The port to which a value is to be written.
+    ports: HashMap<Value, usize>,
+    held: HashMap<Value, Held>,
+    /// Dense copies of values in other types.
+    copies: HashMap<(Value, DType), Held>,
+    /// For a mean over pixels, the partial sums that its input's kernel left, and how many there are for each image.
+    partial_sums: HashMap<Value, (Held, Dim)>,
+}
+
+pub fn lower(gpu: &Gpu, graph: &Graph) -> Result<Steps> {
+    let narrow = match gpu.precision {
+        Precision::Exact => None,
+        Precision::F16 => Some(DType::F16),
+        Precision::BF16 => Some(DType::BF16),
+    };
+    let input_count = graph.values().filter(|&value| matches!(graph[value].op, Op::Input(_))).count();
+    let graph = &stems::widen_stems(&merge_siblings(graph)?)?;
+    let uses = Uses::of(graph);
+    let mut lowering = Lowering {
+        gpu,
+        graph,
+        storage: Storage::plan(graph, &uses, narrow.is_some())?,
+        uses,
+        narrow,
+        jobs: Jobs::new(gpu),
+        slots: Vec::new(),
+        steps: Vec::new(),
+        is_backwards: false,
+        ports: HashMap::new(),
+        held: HashMap::new(),
+        copies: HashMap::new(),
+        partial_sums: HashMap::new(),
+    };
+    lowering.add_steps(input_count)?;
+    let Lowering { jobs, slots, steps, uses, .. } = lowering;
+    jobs.finish()?;
+    let indexed = graph
+        .values()
+        .filter(|&value| uses.is_result(value) || (uses.is_needed(value) && !matches!(graph[value].op, Op::View(_))));
+    Ok(Steps {
+        device: gpu.device.clone(),
+        pool: gpu.pool.clone(),
+        tuner: gpu.tuner.clone(),
+        slots,
+        steps,
+        outputs: graph.outputs.iter().map(|&output| (graph.dtype(output), graph.shape(output).to_vec())).collect(),
+        counts: indexed.map(|value| graph.count(value)).collect::<HashSet<_>>().into_iter().collect(),
+        bound: Default::default(),
+    })
+}
+
+/// Kernels move types that they cannot compute with as bytes.
+fn storable(dtype: DType) -> DType {
+    if dtype.is_narrow() { DType::U8 } else { dtype }
+}
+
+impl Lowering<'_> {
+    fn add_steps(&mut self, input_count: usize) -> Result<()> {
+        let graph = self.graph;
+        let outputs =
+            || graph.outputs.iter().copied().zip(input_count..).filter(|&(output, _)| !graph.is_empty(output));
+        for (output, port) in outputs() {
+            self.ports.entry(unreshaped(graph, output)).or_insert(port);
+        }
+        let in_gates: HashSet<Value> =
+            graph.values().filter_map(|value| self.gate(value)).flat_map(|gate| [gate.mean, gate.hidden]).collect();
+        for value in graph.values().filter(|value| !in_gates.contains(value)) {
+            if self.storage.is_stored(value) {
+                self.hold(value)?;
+            }
+        }
+        for (output, port) in outputs() {
+            let held = self.held.get(&unreshaped(graph, output));
+            if !held.is_some_and(|held| matches!(self.slots[held.slot], Slot::Port(own) if own == port)) {
+                let to = Held { slot: self.slot(Slot::Port(port)), dtype: storable(graph.dtype(output)) };
+                self.copy(output, to)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn slot(&mut self, slot: Slot) -> usize {
+        self.slots.push(slot);
+        self.slots.len() - 1
+    }
+
+    fn temporary(&mut self, dtype: DType, count: Dim) -> Held {
+        Held { slot: self.slot(Slot::Temporary(count * dtype.size())), dtype }
+    }
+
+    /// Room for `value`: the port that it is bound for, or else a part of the arena.
+    fn place(&mut self, value: Value) -> Held {
+        let dtype = storable(self.graph.dtype(value));
+        match self.ports.get(&value) {
+            Some(&port) => Held { slot: self.slot(Slot::Port(port)), dtype },
+            None => {
+                let narrow = self.narrow.filter(|_| self.storage.range(value) == Range::Activation);
+                self.temporary(narrow.unwrap_or(dtype), self.graph.count(value))
+            }
+        }
+    }
+
+    fn operand(&self, operands: &mut Operands, Held { slot, dtype }: Held, is_written: bool) -> Stored {
+        let operand = operands.0.iter().position(|&known| known == slot).unwrap_or_else(|| {
+            operands.0.push(slot);
+            operands.0.len() - 1
+        });
+        let space = match self.slots[slot] {
+            Slot::Weights(_) | Slot::Taps(..) => Space::Weights,
+            _ if is_written => Space::Output,
+            _ => Space::Input,
+        };
+        Stored { operand, dtype, space }
+    }
+
+    /// Adds a step, and returns the tiling of its last variant.
+    fn push<T: Template>(&mut self, task: T, operands: Operands) -> Result<T::Tiling> {
+        let (task, target, symbols) = (Arc::new(task), self.gpu.device.target(), self.graph.call_symbols());
+        let bands = match task.decisive_size() {
+            Some(_) => BANDS.map(|(up_to, typical)| (up_to, Some(typical))).to_vec(),
+            None => vec![(usize::MAX, None)],
+        };
+        let bytes =
+            |&slot: &usize| if let Slot::Temporary(bytes) = &self.slots[slot] { bytes.evaluate(symbols) } else { 0 };
+        let strains_cache = operands.0.iter().map(bytes).sum::<i64>() >= LARGE_STEP_BYTES;
+        self.is_backwards ^= strains_cache;
+        let (mut variants, mut last) = (Vec::new(), None);
+        for (up_to, decisive) in bands {
+            let mut tilings = task.tilings(&Context { target, symbols, decisive });
+            corten_ir::ensure!(!tilings.is_empty(), Unsupported, "the device is too small for {}", task.describe());
+            let choice = self.gpu.tuner.choose(Fingerprint::of(&(&task, task.describe(), decisive)), &*task, &tilings);
+            let tiling = tilings.swap_remove(choice.tiling);
+            variants.push(Variant {
+                up_to,
+                choice,
+                kernel: self.jobs.kernel(&task, &tiling, strains_cache && self.is_backwards)?,
+            });
+            last = Some(tiling);
+        }
+        let decisive_size = task.decisive_size().cloned().unwrap_or(Dim::ZERO);
+        self.steps.push(Step { description: task.describe(), operands: operands.0, decisive_size, variants });
+        Ok(last.expect("there is at least one band"))
+    }
+}

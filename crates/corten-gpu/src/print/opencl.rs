@@ -1,0 +1,171 @@
+//! Prints OpenCL C 1.2. Halves are only stored, so no extension is needed for them.
+
+use corten_ir::{Binary, DType};
+
+use super::put;
+use crate::lang::{Array, Kernel, Operation, Parameter, Register, Space, Statement, Val};
+
+const PRELUDE: &str = "\
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+float from_f16(ushort x) { return vload_half(0, (const half *)&x); }
+ushort to_f16(float x) { ushort y; vstore_half_rte(x, 0, (half *)&y); return y; }
+float from_bf16(ushort x) { return as_float((uint)x << 16); }
+ushort to_bf16(float x) { return isnan(x) ? 0x7fff : (as_uint(x) + 0x7fff + (as_uint(x) >> 16 & 1)) >> 16; }
+";
+
+fn type_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "bool",
+        DType::U8 => "uchar",
+        DType::I8 => "char",
+        DType::U16 | DType::F16 | DType::BF16 => "ushort",
+        DType::I16 => "short",
+        DType::U32 => "uint",
+        DType::I32 => "int",
+        DType::U64 => "ulong",
+        DType::I64 => "long",
+        DType::F32 => "float",
+        DType::F64 => "double",
+        _ => unreachable!("no kernel computes in {dtype}"),
+    }
+}
+
+fn vector_name(dtype: DType, lanes: usize) -> String {
+    if lanes == 1 { type_name(dtype).to_owned() } else { format!("{}{lanes}", type_name(dtype)) }
+}
+
+fn name(value: impl Into<Val>) -> String {
+    let Val { dtype, register, bits } = value.into();
+    match (register, dtype) {
+        (Some(register), _) if bits == 0 => format!("r{}", register.number),
+        (Some(register), _) => format!("(r{} + {bits}u)", register.number),
+        (None, DType::U32) => format!("{bits}u"),
+        (None, DType::F32) => format!("as_float({bits:#x}u)"),
+        (None, DType::F64) => format!("as_double({bits:#x}ul)"),
+        (None, _) => format!("({}){bits}ul", type_name(dtype)),
+    }
+}
+
+/// Each array in global memory is two parameters: a buffer, and an offset into it in bytes.
+pub fn print(kernel: &Kernel) -> String {
+    let declare = |(number, parameter): (usize, &Parameter)| match parameter {
+        Parameter::Size(_) => format!("uint a{number}"),
+        _ => format!("global uchar *a{number}, ulong o{number}"),
+    };
+    let parameters: Vec<String> = kernel.parameters.iter().enumerate().map(declare).collect();
+    let mut text = PRELUDE.to_owned();
+    put!(text, "kernel __attribute__((reqd_work_group_size({}, 1, 1)))", kernel.geometry.threads);
+    put!(text, "void {}({}) {{", Kernel::NAME, parameters.join(", "));
+    for (array, len) in &kernel.shared {
+        put!(text, "local {} s{}[{len}] __attribute__((aligned(16)));", type_name(array.dtype), array.place);
+    }
+    kernel.body.iter().for_each(|statement| print_statement(&mut text, statement));
+    text + "}\n"
+}
+
+fn print_statement(text: &mut String, statement: &Statement) {
+    let declared = |register: &Register| format!("{} {}", type_name(register.dtype), name(*register));
+    match statement {
+        Statement::Let(to, operation, arguments) => {
+            put!(text, "{} = {};", declared(to), expression(to.dtype, *operation, arguments));
+        }
+        Statement::Declare(to, None) => put!(text, "{};", declared(to)),
+        Statement::Declare(to, Some(value)) => put!(text, "{} = {};", declared(to), name(*value)),
+        Statement::Set(to, value) => put!(text, "{} = {};", name(*to), name(*value)),
+        Statement::Load { to, array, index, guard } => {
+            let (kind, first) = (vector_name(array.dtype, to.len()), to[0].number);
+            put!(text, "{kind} v{first} = {} ? {} : ({kind})0;", name(*guard), place(*array, *index, to.len()));
+            for (lane, register) in to.iter().enumerate() {
+                let component = if to.len() > 1 { format!(".s{lane:x}") } else { String::new() };
+                put!(text, "{} = v{first}{component};", declared(register));
+            }
+        }
+        Statement::Store { values, array, index, guard } => {
+            let (kind, place) = (vector_name(array.dtype, values.len()), place(*array, *index, values.len()));
+            let values: Vec<String> = values.iter().copied().map(name).collect();
+            put!(text, "if ({}) {place} = ({kind})({});", name(*guard), values.join(", "));
+        }
+        Statement::If(condition) => put!(text, "if ({}) {{", name(*condition)),
+        Statement::Else => put!(text, "}} else {{"),
+        Statement::Loop => put!(text, "for (;;) {{"),
+        Statement::BreakUnless(condition) => put!(text, "if (!{}) break;", name(*condition)),
+        Statement::End => put!(text, "}}"),
+        Statement::Barrier => put!(text, "barrier(CLK_LOCAL_MEM_FENCE);"),
+        Statement::AwaitInputs | Statement::AdmitNext | Statement::PrefetchUpcoming => {}
+        Statement::Ptx(..) => unreachable!("templates use PTX only where the target has it"),
+    }
+}
+
+fn place(array: Array, index: Val, lanes: usize) -> String {
+    let (vector, element, number) = (vector_name(array.dtype, lanes), type_name(array.dtype), array.place);
+    match array.space {
+        Space::Shared => format!("*(local {vector} *)(s{number} + {})", name(index)),
+        _ => format!("*(global {vector} *)((global {element} *)(a{number} + o{number}) + {})", name(index)),
+    }
+}
+
+fn expression(dtype: DType, operation: Operation, arguments: &[Val]) -> String {
+    let names: Vec<String> = arguments.iter().copied().map(name).collect();
+    let function = match operation {
+        Operation::Binary(op) => return binary(op, arguments[0].dtype, &names[0], &names[1]),
+        Operation::Select => return format!("{} ? {} : {}", names[0], names[1], names[2]),
+        Operation::Thread => return "get_local_id(0)".to_owned(),
+        Operation::Block => return "get_group_id(0)".to_owned(),
+        Operation::Blocks => return "get_num_groups(0)".to_owned(),
+        Operation::Size(number) => return format!("a{number}"),
+        Operation::Bitcast => &format!("as_{}", type_name(dtype)),
+        Operation::Cast => match (arguments[0].dtype, dtype) {
+            (DType::F16, _) => "from_f16",
+            (DType::BF16, _) => "from_bf16",
+            (_, DType::F16) => "to_f16",
+            (_, DType::BF16) => "to_bf16",
+            _ => &format!("({})", type_name(dtype)),
+        },
+        Operation::Copy => "",
+        Operation::MultiplyAdd => "fma",
+        Operation::Neg => "-",
+        Operation::Abs if dtype.is_float() => "fabs",
+        Operation::Abs => "abs",
+        Operation::Not if dtype == DType::Bool => "!",
+        Operation::Not => "~",
+        Operation::Floor => "floor",
+        Operation::Ceil => "ceil",
+        Operation::Round => "rint",
+        Operation::Sqrt => "sqrt",
+        Operation::Exp2 => "exp2",
+        Operation::Reciprocal => "1.0f / ",
+        Operation::ReciprocalSqrt => "rsqrt",
+        Operation::Ptx(_) | Operation::Join => unreachable!("templates use PTX only where the target has it"),
+    };
+    format!("{function}({})", names.join(", "))
+}
+
+fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
+    let symbol = match op {
+        Binary::Min => return format!("{a} < {b} || {a} != {a} ? {a} : {b}"),
+        Binary::Max => return format!("{a} > {b} || {a} != {a} ? {a} : {b}"),
+        Binary::Add => "+",
+        Binary::Sub => "-",
+        Binary::Mul => "*",
+        Binary::Div => "/",
+        Binary::Rem => "%",
+        Binary::And => "&",
+        Binary::Or => "|",
+        Binary::Xor => "^",
+        Binary::ShiftLeft => "<<",
+        Binary::ShiftRight => ">>",
+        Binary::Equal => "==",
+        Binary::Less => "<",
+        Binary::LessOrEqual => "<=",
+        _ => unreachable!("{op:?} is built from other operations"),
+    };
+    // Signed overflow is undefined in C, and must wrap.
+    match (dtype, op) {
+        (DType::I32 | DType::I64, Binary::Add | Binary::Sub | Binary::Mul) => {
+            format!("(u{0}){a} {symbol} (u{0}){b}", type_name(dtype))
+        }
+        _ => format!("{a} {symbol} {b}"),
+    }
+}

@@ -1,0 +1,45 @@
+"""Every case on every backend."""
+
+from functools import partial
+
+import pytest
+from cases import LAYERS, OTHERS, detector, encoder
+from nets import BACKENDS, GPUS, assert_alike, build, check
+
+import corten
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", LAYERS | OTHERS)
+def test_exact(name, backend):
+    check(*build((LAYERS | OTHERS)[name]), backend)
+
+
+@pytest.mark.parametrize("backend", GPUS)
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_in_16_bits(name, precision, backend):
+    if not backend.startswith("cuda") and name not in (
+        "squeeze_and_excite",
+        "attention-masked",
+        "mask_beyond_half_range",
+    ):
+        pytest.skip("without tensor cores these are the exact kernels, and a few cases cover how they store")
+    check(*build(LAYERS[name]), backend, precision)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("precision", ["exact", "f16"])
+@pytest.mark.parametrize(
+    ("case", "sizes"),
+    [(encoder, [(3, 64), (5, 131), (40, 110), (2, 19)]), (detector, [(3, 33, 18), (9, 50, 47), (2, 20, 27)])],
+    ids=["encoder", "detector"],
+)
+def test_new_sizes_need_no_new_kernels(case, sizes, precision, backend, cache):
+    model, feeds = build(case)
+    loaded, reference = check(model, feeds, backend, precision), corten.load(model, "reference")
+    compiled = set(cache.glob("kernels/*"))
+    for size in sizes:
+        _, feeds = build(partial(lambda size, net: case(net, *size), size))
+        assert_alike(loaded.run(feeds), reference.run(feeds), precision)
+    assert set(cache.glob("kernels/*")) == compiled
