@@ -5,6 +5,7 @@ mod folding;
 mod kernels;
 mod lowering;
 mod pages;
+mod placement;
 mod pool;
 mod prepare;
 mod program;
@@ -45,8 +46,6 @@ impl InstructionSet {
             entry::<simd::avx512::Avx512>("avx512-paired", true).filter(|_| simd::has_spare_adders()),
             #[cfg(target_arch = "x86_64")]
             entry::<simd::avx512::Avx512>("avx512", false),
-            #[cfg(target_arch = "x86_64")]
-            entry::<simd::avx2::Avx2>("avx2-paired", true).filter(|_| simd::has_spare_adders()),
             #[cfg(target_arch = "x86_64")]
             entry::<simd::avx2::Avx2>("avx2", false),
             entry::<simd::portable::Portable>("portable", false),

@@ -10,6 +10,7 @@ use crate::Shared;
 use crate::axes::Split;
 use crate::kernels::{self, Kernel};
 use crate::pages::Pages;
+use crate::placement;
 use crate::pool::Team;
 use crate::program::{CpuProgram, Operand, Step, Storage, Store};
 use crate::ptr::Ptr;
@@ -29,14 +30,28 @@ pub(crate) struct Lowering<'a, S> {
     steps: Vec<Step>,
     /// The store that holds each value, dense, or will.
     homes: HashMap<Value, usize>,
-    /// The values that steps have computed, including those that went straight into a concatenation.
+    /// Where values lie inside concatenations, and which of those places are written.
+    places: HashMap<Value, Operand>,
+    claimed: HashSet<Operand>,
+    /// The values that steps have computed.
     done: HashSet<Value>,
 }
 
 impl<'a, S: Simd> Lowering<'a, S> {
     pub fn new(simd: S, graph: &'a Graph, shared: &'a Arc<Shared>) -> Self {
-        let (homes, done) = Default::default();
-        Self { simd, graph, uses: Uses::of(graph), shared, stores: Vec::new(), steps: Vec::new(), homes, done }
+        let (homes, places, claimed, done) = Default::default();
+        Self {
+            simd,
+            graph,
+            uses: Uses::of(graph),
+            shared,
+            stores: Vec::new(),
+            steps: Vec::new(),
+            homes,
+            places,
+            claimed,
+            done,
+        }
     }
 
     pub fn finish(mut self) -> Result<CpuProgram> {
@@ -73,6 +88,15 @@ impl<'a, S: Simd> Lowering<'a, S> {
     /// Where `value` can be read, through any strides.
     pub fn operand(&mut self, value: Value) -> Result<Operand> {
         let (root, layout) = self.graph.viewed(value);
+        let inside = |place: &Operand| {
+            Some(Operand { store: place.store, layout: place.layout.compose(&layout, &self.graph.guards)? })
+        };
+        self.places.get(&root).and_then(inside).map_or_else(|| self.dense_operand(value), Ok)
+    }
+
+    /// Where `value` can be read through exactly the layout that the graph gives it.
+    pub fn dense_operand(&mut self, value: Value) -> Result<Operand> {
+        let (root, layout) = self.graph.viewed(value);
         Ok(Operand { store: self.stored(root)?, layout })
     }
 
@@ -98,7 +122,13 @@ impl<'a, S: Simd> Lowering<'a, S> {
             }
             Op::Input(number) => self.new_store(Storage::Input(number), node.ty.dtype, &node.ty.shape),
             Op::View(_) => self.operand(value).map(|source| self.copy(source).store)?,
-            _ => self.compute(value).map(|()| self.homes[&value])?,
+            _ => {
+                self.compute(value)?;
+                match self.places.get(&value) {
+                    Some(place) => self.copy(place.clone()).store,
+                    None => self.homes[&value],
+                }
+            }
         };
         self.homes.insert(value, store);
         self.done.insert(value);
@@ -129,29 +159,40 @@ impl<'a, S: Simd> Lowering<'a, S> {
         target
     }
 
-    /// Where a step should write `value`: its place in a concatenation, if that is its only user and `fit` accepts it.
+    /// Where a step should write `value`: its place in a concatenation, if it has one that `fit` accepts.
     pub fn target(&mut self, value: Value, fit: impl Fit) -> Operand {
         self.done.insert(value);
-        let graph = self.graph;
-        if let Some(user) = self.uses.only_user(value).filter(|_| !self.homes.contains_key(&value))
-            && let Some(layout) = kernels::place_within(graph, user, value).and_then(|place| fit(&place))
-        {
-            return Operand { store: self.home(user).store, layout };
-        }
-        self.home(value).fitted(fit)
+        self.settle(value, &fit).fitted(fit)
     }
 
-    /// The dense store of `value`, made now if it has none.
-    pub fn home(&mut self, value: Value) -> Operand {
-        let ty = &self.graph[value].ty;
+    /// Where a concatenation or padding lies, which its inputs may ask before it is lowered itself.
+    pub fn room(&mut self, whole: Value) -> Operand {
+        self.settle(whole, |layout| Some(layout.clone()))
+    }
+
+    fn settle(&mut self, value: Value, fit: impl Fit) -> Operand {
+        let (graph, ty) = (self.graph, &self.graph[value].ty);
+        if let Some(place) = self.places.get(&value) {
+            return place.clone();
+        }
+        if let Some((whole, number)) =
+            placement::holder(graph, &self.uses, value).filter(|_| !self.homes.contains_key(&value))
+        {
+            let Operand { store, layout } = self.room(whole);
+            let place = Operand { store, layout: placement::slot(graph, whole, &layout, number, &ty.shape) };
+            if fit(&place.layout).is_some() && self.claim(&place) {
+                self.places.insert(value, place.clone());
+                return place;
+            }
+        }
         let store = self.homes.get(&value).copied().unwrap_or_else(|| self.temporary(ty.dtype, &ty.shape).store);
         self.homes.insert(value, store);
         Operand { store, layout: Layout::dense(&ty.shape) }
     }
 
-    /// Whether `value` was computed straight into its user's store.
-    pub fn was_placed(&self, value: Value) -> bool {
-        self.is_done(value) && !self.homes.contains_key(&value)
+    /// Whether the caller is the first to fill this part of a concatenation.
+    pub fn claim(&mut self, slot: &Operand) -> bool {
+        self.claimed.insert(slot.clone())
     }
 
     pub fn mark_done(&mut self, value: Value) {

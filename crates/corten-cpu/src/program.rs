@@ -32,7 +32,7 @@ pub(crate) struct Store {
     pub count: Dim,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Operand {
     pub store: usize,
     pub layout: Layout,

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use corten_ir::{Dim, Graph, Layout, Op, Result, Scalar, Value};
+use corten_ir::{Dim, Layout, Result, Scalar, Value};
 
 use super::{Frame, Kernel};
 use crate::axes::{Axes, Split, chunks};
 use crate::lowering::Lowering;
+use crate::placement;
 use crate::program::Operand;
 use crate::ptr::{Ptr, Rows};
 use crate::simd::Simd;
@@ -55,31 +56,14 @@ pub(crate) fn copy<S: Simd>(lowering: &mut Lowering<S>, source: Operand, target:
     lowering.emit(None, operands, Copy { simd: lowering.simd, size });
 }
 
-/// Where `part` lies in `whole`, if that concatenates or pads it.
-pub(crate) fn place_within(graph: &Graph, whole: Value, part: Value) -> Option<Layout> {
-    let number = graph[whole].inputs.iter().position(|&input| input == part)?;
-    place_of_input(graph, whole, number)
-}
-
-fn place_of_input(graph: &Graph, whole: Value, number: usize) -> Option<Layout> {
-    let (inputs, Layout { strides, .. }) = (&graph[whole].inputs, Layout::dense(graph.shape(whole)));
-    let offset = match &graph[whole].op {
-        Op::Concat { axis } => {
-            inputs[..number].iter().map(|&earlier| &graph.shape(earlier)[*axis] * &strides[*axis]).sum()
-        }
-        Op::Pad { before, .. } => before.iter().zip(&strides).map(|(before, stride)| before * stride).sum(),
-        _ => return None,
-    };
-    Some(Layout::new(graph.shape(inputs[number]).to_vec(), strides, offset))
-}
-
-/// Copies each input that its producer did not write in place.
+/// Copies each input that is not in its place yet.
 pub(super) fn lower_concat<S: Simd>(lowering: &mut Lowering<S>, whole: Value) -> Result<()> {
-    let graph = lowering.graph;
+    let (graph, Operand { store, layout }) = (lowering.graph, lowering.room(whole));
     for (number, &part) in graph[whole].inputs.iter().enumerate() {
-        if let Some(layout) = place_of_input(graph, whole, number).filter(|_| !lowering.was_placed(part)) {
-            let (source, store) = (lowering.operand(part)?, lowering.home(whole).store);
-            copy(lowering, source, Operand { store, layout });
+        let slot = Operand { store, layout: placement::slot(graph, whole, &layout, number, graph.shape(part)) };
+        if lowering.claim(&slot) {
+            let source = lowering.operand(part)?;
+            copy(lowering, source, slot);
         }
     }
     lowering.mark_done(whole);
@@ -89,7 +73,7 @@ pub(super) fn lower_concat<S: Simd>(lowering: &mut Lowering<S>, whole: Value) ->
 pub(super) fn lower_pad<S: Simd>(lowering: &mut Lowering<S>, whole: Value, before: &[Dim], fill: Scalar) -> Result<()> {
     lower_concat(lowering, whole)?;
     let graph = lowering.graph;
-    let Operand { store, layout: mut inside } = lowering.home(whole);
+    let Operand { store, layout: mut inside } = lowering.room(whole);
     for (axis, (before, len)) in before.iter().zip(graph.shape(graph[whole].inputs[0])).enumerate() {
         let band = |start: &Dim, len: Dim| {
             let mut band = Layout { offset: &inside.offset + start * &inside.strides[axis], ..inside.clone() };

@@ -58,7 +58,7 @@ impl Epilogue {
             for &input in &graph[map].inputs {
                 numbers.push(if input == host { 0 } else { operands.len() + 1 });
                 if input != host {
-                    operands.push(lowering.operand(input)?.fitted(&arrange));
+                    operands.push(lowering.operand_fitting(input, &arrange)?);
                 }
             }
             let dtypes = graph[map].inputs.iter().map(|&input| graph.dtype(input));

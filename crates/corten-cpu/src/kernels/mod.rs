@@ -27,7 +27,7 @@ use std::sync::Arc;
 use corten_ir::{DType, Graph, Op, PadMode, Result, Strided, Value, bail};
 
 pub(crate) use self::chain::link;
-pub(crate) use self::copy::{copy, place_within};
+pub(crate) use self::copy::copy;
 use crate::lowering::Lowering;
 use crate::pool::Team;
 use crate::program::{Operand, Step};

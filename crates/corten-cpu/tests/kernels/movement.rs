@@ -44,6 +44,33 @@ fn concatenation() {
 }
 
 #[test]
+fn concatenations_that_share_and_nest() {
+    check(150, Tolerance::Overall(1e-5), |case| {
+        let (shape, axis) = ([case.size(1, 1), 3.into(), 5.into()], case.rng.usize(1..3));
+        let mut parts = vec![case.input(&shape)];
+        for _ in 0..6 {
+            let (start, end) = (case.pick(&[0, 0, parts.len() / 2]), parts.len() - case.rng.usize(..=parts.len() / 3));
+            let joined = case.graph.concat(&parts[start.min(end - 1)..end], axis)?;
+            let part = case.graph.slice(joined, axis, 1, 2, -1)?;
+            let next = match case.rng.u8(..5) {
+                0 => joined,
+                1 => case.graph.unary(Unary::Tanh, part)?,
+                2 => case.graph.softmax(joined, 2)?,
+                3 => case.graph.pad(
+                    joined,
+                    &dims(&[0, 2 - axis, axis - 1]),
+                    &dims(&[0; 3]),
+                    PadMode::Constant(2.0.into()),
+                )?,
+                _ => case.graph.unary(Unary::Neg, joined)?,
+            };
+            parts.push(next);
+        }
+        case.graph.concat(&parts, axis)
+    });
+}
+
+#[test]
 fn padding() {
     check(80, EXACT, |case| {
         let x = tensor(case)?;

@@ -89,7 +89,7 @@ impl Epilogue {
                 break;
             }
             let mut operand = |number: usize| -> Result<usize> {
-                operands.push(lowering.operand(node.inputs[number])?.fitted(arrange));
+                operands.push(lowering.dense_operand(node.inputs[number])?.fitted(arrange));
                 Ok(operands.len())
             };
             if let Some((line, form)) = leading {

@@ -39,12 +39,11 @@ impl Pass<'_> {
             unsafe {
                 match self.panel.columns.div_ceil(S::LANES) {
                     _ if !rows[0].may_pair() => run.plainly(simd, prefetch),
-                    1 => run.by_height::<S, 8, 1, 1>(simd, prefetch),
-                    _ if const { S::PANEL_VECTORS == 2 } => run.by_height::<S, 4, 2, 2>(simd, prefetch),
-                    2 if const { S::PANEL_VECTORS > 2 } => run.by_height::<S, 8, 2, 2>(simd, prefetch),
-                    3 if const { S::PANEL_VECTORS > 2 } => run.by_height::<S, 6, 3, 3>(simd, prefetch),
-                    _ if const { S::PANEL_VECTORS > 2 } => run.by_height::<S, 8, 2, 4>(simd, prefetch),
-                    _ => unreachable!(),
+                    // Narrower registers are too few for a tile that gains, so their kernels are not even compiled.
+                    2 if const { S::PANEL_VECTORS == 4 } => run.by_height::<S, 8, 2, 2>(simd, prefetch),
+                    3 if const { S::PANEL_VECTORS == 4 } => run.by_height::<S, 6, 3, 3>(simd, prefetch),
+                    4 if const { S::PANEL_VECTORS == 4 } => run.by_height::<S, 8, 2, 4>(simd, prefetch),
+                    _ => run.plainly(simd, prefetch),
                 }
             }
             first += rows.len();
@@ -113,7 +112,7 @@ impl Pass<'_> {
                                 }
                             }
                             for _ in 0..self.depth % BLOCK {
-                                tile.plain_step();
+                                tile.plain_step(0);
                                 tile.advance(1);
                                 ahead.advance(1);
                             }
@@ -173,12 +172,12 @@ impl<S: Simd, const R: usize, const N: usize> Tile<S, R, N> {
     }
 
     #[inline(always)]
-    unsafe fn plain_step(&mut self) {
+    unsafe fn plain_step(&mut self, step: usize) {
         // SAFETY: the caller's promise.
         unsafe {
-            let b = self.load(self.b.start);
+            let b = self.load(self.b.at(step, 0));
             for (row, sums) in self.sums.iter_mut().enumerate() {
-                let a = self.simd.splat(self.a.at(row, 0).read());
+                let a = self.simd.splat(self.a.at(row, step).read());
                 for (sum, &b) in sums.iter_mut().zip(&b) {
                     *sum = sum.accumulate(a, b);
                 }
@@ -191,19 +190,17 @@ impl<S: Simd, const R: usize, const N: usize> Tile<S, R, N> {
         for _ in 0..RUN {
             // SAFETY: the caller's promise.
             unsafe {
-                let (b0, b1, b2) =
-                    (self.load(self.b.at(0, 0)), self.load(self.b.at(RUN, 0)), self.load(self.b.at(2 * RUN, 0)));
-                // The plain step goes row by row with the pair, so that both kinds of unit always have work in sight.
+                let (b0, b1) = (self.load(self.b.at(0, 0)), self.load(self.b.at(RUN, 0)));
                 for (row, sums) in self.sums.iter_mut().enumerate() {
-                    let (simd, a) = (self.simd, self.a.at(row, 0));
-                    let (a0, a1, a2) =
-                        (simd.splat(a.read()), simd.splat(a.add(RUN).read()), simd.splat(a.add(2 * RUN).read()));
+                    let (a0, a1) =
+                        (self.simd.splat(self.a.at(row, 0).read()), self.simd.splat(self.a.at(row, RUN).read()));
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         let (left, right) =
                             if ODD { (a0 - b1[vector], b0[vector] - a1) } else { (a0 + b1[vector], a1 + b0[vector]) };
-                        *sum = sum.accumulate(a2, b2[vector]).accumulate(left, right);
+                        *sum = sum.accumulate(left, right);
                     }
                 }
+                self.plain_step(2 * RUN);
             }
             ahead.advance(2);
             self.advance(1);

@@ -1,0 +1,37 @@
+//! Finds where a value can lie inside a concatenation or padding, so that it need not be copied there.
+
+use corten_compile::Uses;
+use corten_ir::{Dim, Graph, Layout, Op, Value};
+
+/// The latest node that holds `part`, and the number of its input at which `part` starts.
+///
+/// A concatenation is also held by a longer one that repeats its inputs, as when each layer reads all before it.
+pub(crate) fn holder(graph: &Graph, uses: &Uses, part: Value) -> Option<(Value, usize)> {
+    let run_in =
+        |whole: Value, run: &[Value]| Some((whole, graph[whole].inputs.windows(run.len()).position(|own| own == run)?));
+    let direct = uses.users(part).iter().filter_map(|&whole| match graph[whole].op {
+        Op::Concat { .. } => run_in(whole, &[part]),
+        Op::Pad { .. } if uses.only_user(part).is_some() => Some((whole, 0)),
+        _ => None,
+    });
+    let inputs = &graph[part].inputs;
+    let longer = inputs.first().map_or(&[][..], |&first| uses.users(first)).iter().filter_map(|&whole| {
+        let same_axis =
+            matches!((&graph[part].op, &graph[whole].op), (Op::Concat { axis: a }, Op::Concat { axis: b }) if a == b);
+        (same_axis && whole > part).then(|| run_in(whole, inputs)).flatten()
+    });
+    direct.chain(longer).max().filter(|_| !uses.is_result(part))
+}
+
+/// The part of `whole`, which lies at `layout`, that has `shape` and starts with its input `number`.
+pub(crate) fn slot(graph: &Graph, whole: Value, layout: &Layout, number: usize, shape: &[Dim]) -> Layout {
+    let offset: Dim = match &graph[whole].op {
+        Op::Concat { axis } => graph[whole].inputs[..number]
+            .iter()
+            .map(|&earlier| &graph.shape(earlier)[*axis] * &layout.strides[*axis])
+            .sum(),
+        Op::Pad { before, .. } => before.iter().zip(&layout.strides).map(|(before, stride)| before * stride).sum(),
+        _ => Dim::ZERO,
+    };
+    Layout::new(shape.to_vec(), layout.strides.clone(), offset + &layout.offset)
+}
