@@ -10,8 +10,8 @@ mod pool;
 mod prepare;
 mod program;
 mod ptr;
+mod recast;
 mod simd;
-mod spread;
 
 use std::sync::Arc;
 

@@ -94,8 +94,12 @@ impl Slab {
     }
 
     pub fn promote_later(&self, pages: Pages) {
-        self.fresh.lock().push(pages);
-        self.runs.store(0, Relaxed);
+        let mut fresh = self.fresh.lock();
+        // The count is not put back for later pages, or a model that keeps making plans would never let these go.
+        if fresh.is_empty() {
+            self.runs.store(0, Relaxed);
+        }
+        fresh.push(pages);
     }
 
     pub fn count_run(&self) {

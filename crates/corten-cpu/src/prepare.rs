@@ -4,15 +4,11 @@ use corten_compile::rewrite;
 use corten_ir::{Binary, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
 
 use crate::kernels::{Method, method};
+use crate::recast::recast_convolutions;
 use crate::simd::Simd;
-use crate::spread::spread;
 
 pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
-    let graph = &rewrite(graph, |graph, _, value| match graph[value].op.clone() {
-        Op::Conv { window, groups: 1 } => Ok(spread(graph, value, &window, S::LANES)?.unwrap_or(value)),
-        _ => Ok(value),
-    })?;
-    rewrite(graph, |graph, _, value| {
+    rewrite(&recast_convolutions::<S>(graph)?, |graph, _, value| {
         let node = graph[value].clone();
         match node.op {
             _ if node.is_constant => Ok(value),
@@ -69,19 +65,12 @@ fn pool_in_planes(graph: &mut Graph, reduction: Reduction, image: Value, window:
     if window.kernel.len() <= 2 {
         return graph.pool(reduction, image, window);
     }
-    let part = |axes: std::ops::Range<usize>| Window {
-        kernel: window.kernel[axes.clone()].to_vec(),
-        strides: window.strides[axes.clone()].to_vec(),
-        dilations: window.dilations[axes.clone()].to_vec(),
-        before: window.before[axes.clone()].to_vec(),
-        after: window.after[axes].to_vec(),
-    };
     let shape = graph.shape(image).to_vec();
     let slices = graph.reshape(image, &[&[&shape[0] * &shape[1]], &shape[2..]].concat())?;
-    let slices = pool_in_planes(graph, reduction, slices, part(1..window.kernel.len()))?;
+    let slices = pool_in_planes(graph, reduction, slices, window.axes(1..window.kernel.len()))?;
     let slice = graph.shape(slices)[1..].to_vec();
     let line = graph.reshape(slices, &[shape[0].clone(), shape[1].clone(), slice.iter().product()])?;
-    let pooled = graph.pool(reduction, line, part(0..1))?;
+    let pooled = graph.pool(reduction, line, window.axes(0..1))?;
     let shape = [&graph.shape(pooled)[..2], &slice].concat();
     graph.reshape(pooled, &shape)
 }

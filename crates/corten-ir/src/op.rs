@@ -222,6 +222,17 @@ impl Window {
         Self { kernel: kernel.to_vec(), strides: ones.clone(), dilations: ones, before: zeros.clone(), after: zeros }
     }
 
+    /// The window along some of its axes.
+    pub fn axes(&self, axes: core::ops::Range<usize>) -> Self {
+        Self {
+            kernel: self.kernel[axes.clone()].to_vec(),
+            strides: self.strides[axes.clone()].to_vec(),
+            dilations: self.dilations[axes.clone()].to_vec(),
+            before: self.before[axes.clone()].to_vec(),
+            after: self.after[axes].to_vec(),
+        }
+    }
+
     /// How many input positions the window covers along `axis`, gaps included.
     pub fn span(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1) * self.dilations[axis] + 1

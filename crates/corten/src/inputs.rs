@@ -40,6 +40,11 @@ fn fits(port: &Port, tensor: &Tensor) -> bool {
 }
 
 fn list<'a>(ports: impl Iterator<Item = &'a Port>) -> String {
+    const MOST_LISTED: usize = 6;
     let entries: Vec<String> = ports.map(|port| format!("{:?} ({port})", port.name)).collect();
-    if entries.is_empty() { "none".to_owned() } else { entries.join(", ") }
+    match entries.len() {
+        0 => "none".to_owned(),
+        1..=MOST_LISTED => entries.join(", "),
+        count => format!("{} and {} more", entries[..MOST_LISTED].join(", "), count - MOST_LISTED),
+    }
 }

@@ -76,7 +76,8 @@ fn depthwise_convolution() {
     let steps = check(200, Tolerance::Overall(1e-5), |case| {
         let (rank, channels) = (case.pick(&[1, 2, 2]), case.rng.usize(2..40));
         let window = window(case, rank, &[2, 3, 3, 5, 5, 7]);
-        convolve(case, window, [channels, 1, 1], true)
+        let filters = case.pick(&[1, 1, 1, 2]);
+        convolve(case, window, [channels, 1, filters], true)
     });
     assert_reached(&steps, &["depthwise [3, 3]", "depthwise [1, 5]"]);
 }
@@ -89,6 +90,19 @@ fn winograd_convolution() {
         convolve(case, window, sizes, true)
     });
     assert_reached(&steps, &["winograd 2x2", "winograd 4x4"]);
+}
+
+#[test]
+fn winograd_convolution_of_volumes() {
+    let steps = check(8, Tolerance::Overall(1e-4), |case| {
+        let mut window = window(case, 3, &[3]);
+        (window.kernel[0], window.strides[1], window.strides[2], window.dilations) =
+            (case.pick(&[2, 3]), 1, 1, vec![case.pick(&[1, 2]), 1, 1]);
+        let (x, weights) = (case.input(&dims(&[2, 6, 5, 6, 16])), case.weights(&[window.kernel[0], 3, 3, 16, 32])?);
+        let result = case.graph.conv(x, weights, window, 1)?;
+        case.epilogue(result)
+    });
+    assert_reached(&steps, &["winograd"]);
 }
 
 #[test]
