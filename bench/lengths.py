@@ -14,8 +14,9 @@ import statistics
 import time
 from pathlib import Path
 
-import corten
 import numpy as np
+
+import corten
 from zoo import ZOO, Feeds
 
 

@@ -16,6 +16,7 @@ from oracles import (
     i64,
     integers,
     load,
+    parsed,
     run,
     single,
 )
@@ -240,3 +241,16 @@ def test_a_seed_repeats_from_load_to_load_but_not_from_call_to_call():
 def test_no_indices_into_an_open_size():
     check("GatherElements", floats(2, 3), integers(0, 1, 2, 0), axis=1)
     check("TopK", floats(0, 4), Constant(i64([2])), outputs=2)
+
+
+def test_indices_that_repeat_along_rows():
+    model = parsed("""
+        g (float[B, N, C] x, int64[B, K, 1] i) => (float[B, K, C] picked, float[B, N, C] summed) {
+            ones = Constant <value_ints = [1, 1]> ()
+            channels = Shape <start = 2> (x)
+            shape = Concat <axis = 0> (ones, channels)
+            wide = Expand (i, shape)
+            picked = GatherElements <axis = 1> (x, wide)
+            summed = ScatterElements <axis = 1, reduction = "add"> (x, wide, picked)
+        }""")
+    assert_agrees(model, *({"x": floats(b, 5, c), "i": integers(-5, 5, b, 3, 1)} for b, c in [(2, 4), (1, 1), (3, 7)]))

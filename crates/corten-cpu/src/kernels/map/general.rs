@@ -8,7 +8,7 @@ use super::Plane;
 use crate::axes::chunks;
 use crate::ptr::Ptr;
 
-const STRIP: usize = 64;
+const STRIP: usize = 128;
 
 /// One term's values: integers, or the bits of `f64`s.
 type Strip = [i64; STRIP];
@@ -21,10 +21,12 @@ fn bits(float: f64) -> i64 {
     float.to_bits() as i64
 }
 
+#[inline(never)]
 fn widen(scalar: Scalar) -> i64 {
     if let Scalar::Int(integer) = scalar { integer as i64 } else { bits(scalar.float()) }
 }
 
+#[inline(never)]
 fn narrow(value: i64, dtype: DType) -> Scalar {
     match dtype {
         DType::U64 => Scalar::Int((value as u64).into()),
@@ -37,6 +39,7 @@ fn narrow(value: i64, dtype: DType) -> Scalar {
 ///
 /// # Safety
 /// That many elements lie inside each plane, and no other thread is writing any of them.
+#[inline(always)]
 pub(super) unsafe fn run(expr: &Expr, planes: impl Fn(usize) -> Plane, rows: usize, columns: usize) {
     let mut strips = vec![[0; STRIP]; expr.terms().len()];
     // Strips run along the longer axis.
@@ -60,11 +63,17 @@ pub(super) unsafe fn run(expr: &Expr, planes: impl Fn(usize) -> Plane, rows: usi
     }
 }
 
+#[inline(always)]
 unsafe fn load(plane: Plane, strip: &mut [i64]) {
+    #[inline(always)]
     unsafe fn each<T: Copy>(plane: Plane, strip: &mut [i64], widen: impl Fn(T) -> i64) {
-        for (at, value) in strip.iter_mut().enumerate() {
-            // SAFETY: the caller's promise.
-            *value = widen(unsafe { plane.start.cast::<T>().offset(at as isize * plane.across).read() });
+        // SAFETY: the caller's promise.
+        let read = |at: isize| widen(unsafe { plane.start.cast::<T>().offset(at).read() });
+        // A known stride lets the compiler use vectors.
+        match plane.across {
+            0 => strip.fill(read(0)),
+            1 => (0..strip.len()).for_each(|at| strip[at] = read(at as isize)),
+            across => (0..strip.len()).for_each(|at| strip[at] = read(at as isize * across)),
         }
     }
     // SAFETY: the caller's promise.
@@ -83,11 +92,15 @@ unsafe fn load(plane: Plane, strip: &mut [i64]) {
     }
 }
 
+#[inline(always)]
 unsafe fn store(plane: Plane, strip: &[i64]) {
+    #[inline(always)]
     unsafe fn each<T: Copy>(plane: Plane, strip: &[i64], narrow: impl Fn(i64) -> T) {
-        for (at, &value) in strip.iter().enumerate() {
-            // SAFETY: the caller's promise.
-            unsafe { plane.start.cast::<T>().offset(at as isize * plane.across).write(narrow(value)) };
+        // SAFETY: the caller's promise.
+        let write = |at: isize, value: i64| unsafe { plane.start.cast::<T>().offset(at).write(narrow(value)) };
+        match plane.across {
+            1 => (0..strip.len()).for_each(|at| write(at as isize, strip[at])),
+            across => (0..strip.len()).for_each(|at| write(at as isize * across, strip[at])),
         }
     }
     // SAFETY: the caller's promise.
@@ -110,14 +123,18 @@ unsafe fn store(plane: Plane, strip: &[i64]) {
     }
 }
 
+#[inline(always)]
 fn compute(expr: &Expr, term: Term, dtype: DType, earlier: &[Strip], own: &mut [i64]) {
     let source = term.operands().last().map_or(dtype, |operand| expr.dtype(operand));
     let (is_real, is_integer) = (source.is_float(), !source.is_float() && source != DType::U64);
     macro_rules! each {
         (|$($operand:ident),+| $value:expr) => {
-            for (at, own) in own.iter_mut().enumerate() {
-                $(let $operand = earlier[$operand][at];)+
-                *own = $value;
+            {
+                $(let $operand = &earlier[$operand][..own.len()];)+
+                for (at, own) in own.iter_mut().enumerate() {
+                    $(let $operand = $operand[at];)+
+                    *own = $value;
+                }
             }
         };
     }
@@ -155,14 +172,18 @@ fn compute(expr: &Expr, term: Term, dtype: DType, earlier: &[Strip], own: &mut [
     round(dtype, own);
 }
 
+#[inline(always)]
 fn round(dtype: DType, strip: &mut [i64]) {
-    let mut each = |round: fn(i64) -> i64| strip.iter_mut().for_each(|value| *value = round(*value));
+    #[inline(always)]
+    fn each(strip: &mut [i64], round: impl Fn(i64) -> i64) {
+        strip.iter_mut().for_each(|value| *value = round(*value));
+    }
     match dtype {
         DType::I64 | DType::U64 | DType::F64 => {}
-        DType::Bool => each(|x| (x != 0).into()),
-        DType::I32 => each(|x| (x as i32).into()),
-        DType::U32 => each(|x| (x as u32).into()),
-        DType::F32 => each(|x| bits((float(x) as f32).into())),
-        _ => strip.iter_mut().for_each(|value| *value = widen(narrow(*value, dtype).cast(dtype))),
+        DType::Bool => each(strip, |x| (x != 0).into()),
+        DType::I32 => each(strip, |x| (x as i32).into()),
+        DType::U32 => each(strip, |x| (x as u32).into()),
+        DType::F32 => each(strip, |x| bits((float(x) as f32).into())),
+        _ => each(strip, |x| widen(narrow(x, dtype).cast(dtype))),
     }
 }

@@ -73,7 +73,10 @@ impl<S: Simd> Kernel for Map<S> {
                             let result = Rows { start: plane(0).start.cast(), stride: plane(0).down };
                             code.run(self.simd, |input| plane(input + 1), result, rows.len(), columns.len());
                         }
-                        None => general::run(&self.expr, plane, rows.len(), columns.len()),
+                        None => self.simd.enter(
+                            #[inline(always)]
+                            || general::run(&self.expr, plane, rows.len(), columns.len()),
+                        ),
                     }
                 }
             }
