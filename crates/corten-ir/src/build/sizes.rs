@@ -45,6 +45,7 @@ impl Graph {
             None => {
                 let Some(oracle) = self.oracle.clone() else { bail!(NeedsData, "a size depends on an input's data") };
                 let (contents, first_symbol) = (oracle(self, value)?, self.symbols.len());
+                contents.memory().fetch()?;
                 self.symbols.extend(contents.scalars().map(|size| size.int() as i64));
                 self.reads.push(Read { value, first_symbol });
                 first_symbol
