@@ -7,7 +7,7 @@ Each engine runs in its own process, through its Python API, in turns, so that a
 slows all alike. Per engine: median latency, start (load plus first result, empty caches), peak
 memory above its imports, and relative L2 error against an unoptimised run of the format's own
 runtime. A peer counts as "best" only when its answer is right; a wrong corten answer fails.
-Needs onnxruntime, openvino and ai-edge-litert.
+Needs onnxruntime, openvino and ai-edge-litert, or paddlepaddle for the models of paddle_zoo.py.
 """
 
 from __future__ import annotations
@@ -74,11 +74,31 @@ def litert(path: Path, threads: int, precision: str, plain: bool = False) -> Run
     return run
 
 
+def paddle(path: Path, threads: int, precision: str, plain: bool = False) -> Runner:
+    inference = import_module("paddle.inference")
+    config = inference.Config(str(path), str(path.with_suffix(".pdiparams")))
+    config.set_cpu_math_library_num_threads(threads)
+    config.disable_glog_info()
+    config.switch_ir_optim(not plain)
+    (config.disable_onednn if plain else config.enable_onednn)()
+    model = inference.create_predictor(config)
+    inputs = {name: model.get_input_handle(name) for name in model.get_input_names()}
+
+    def run(feeds: Feeds) -> list[Array]:
+        for name, value in feeds.items():
+            inputs[name].copy_from_cpu(value)
+        model.run()
+        return [model.get_output_handle(name).copy_to_cpu() for name in model.get_output_names()]
+
+    return run
+
+
 ENGINES: dict[str, tuple[Callable[..., Runner], str, set[str]]] = {
-    "corten": (corten, "corten", {".onnx", ".tflite"}),
+    "corten": (corten, "corten", {".onnx", ".tflite", ".gz", ".json", ".pdmodel"}),
     "onnxruntime": (onnxruntime, "onnxruntime", {".onnx"}),
     "openvino": (openvino, "openvino", {".onnx", ".tflite"}),
     "litert": (litert, "ai_edge_litert.interpreter", {".tflite"}),
+    "paddle": (paddle, "paddle.inference", {".json", ".pdmodel"}),
 }
 
 
@@ -104,7 +124,7 @@ def worker(engine: str, path: Path, threads: int, precision: str, pipe: Connecti
         try:
             plain = {"plain": True} if engine == "oracle" else {}
             if plain:
-                engine = "litert" if path.suffix == ".tflite" else "onnxruntime"
+                engine = {".tflite": "litert", ".onnx": "onnxruntime"}.get(path.suffix, "paddle")
             load, module, _ = ENGINES[engine]
             import_module(module)
             feeds = dict(np.load(path.with_name("inputs.npz")))
@@ -197,7 +217,7 @@ def main() -> None:
         sys.exit(f"no models in {args.dir}: build them with zoo.py")
     results, verdicts = {}, {}
     for name in names:
-        path = next(file for file in (args.dir / name).glob("model.*") if file.suffix in (".onnx", ".tflite", ".gz"))
+        path = next(file for file in (args.dir / name).glob("model.*") if file.suffix in ENGINES["corten"][2])
         results[name] = rows = race(path, args.engines.split(","), args.threads, args.precision)
         for engine, row in rows.items():
             text = "{ms:10.3f} ms  start {start_ms:7.0f} ms  peak {peak_mb:5.0f} MB  error {error:.1e}"

@@ -120,7 +120,7 @@ def load(
 
 
 def _stamp_of(path: str) -> tuple[int, int] | None:
-    return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
+    return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) or os.path.isdir(path) else None
 
 
 def _ports(fields: list[tuple[str, str, Shape | None, tuple[float, int] | None]]) -> tuple[Port, ...]:

@@ -32,6 +32,7 @@ fn the_page_lists_every_operator() {
         HEAD.to_owned(),
         section("ONNX", corten_formats::onnx::operators()),
         section("TFLite", corten_formats::tflite::operators()),
+        section("Paddle", corten_formats::paddle::operators()),
         LC0.to_owned(),
     ]
     .concat();

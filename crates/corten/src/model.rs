@@ -32,13 +32,17 @@ pub struct Model {
 
 impl Model {
     /// Opens a model file of any format that Corten reads. External weights are looked for beside `path`.
+    ///
+    /// A Paddle model may also be named by its folder or its weights.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         Self::open(path.as_ref(), options.open_backends()?)
     }
 
     pub(crate) fn open(path: &Path, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+        let path = &corten_formats::paddle::graph_file(path)?;
         let file = mapping::open(path)?;
-        let source = corten_formats::parse(file.clone(), &|name| mapping::open(&path.with_file_name(name)));
+        let name = Path::new(path.file_name().unwrap_or_default());
+        let source = corten_formats::parse(file.clone(), name, &|name| mapping::open(&path.with_file_name(name)));
         file.release(0..file.bytes().len());
         source.and_then(|source| Self::new(source, backends)).map_err(|error| error.within(path.display()))
     }
@@ -48,7 +52,7 @@ impl Model {
         let backends = options.open_backends()?;
         let no_neighbours =
             |name: &Path| bail!(Io, "the weights are in {}, so load the model by its path", name.display());
-        Self::new(corten_formats::parse(Arc::new(bytes), &no_neighbours)?, backends)
+        Self::new(corten_formats::parse(Arc::new(bytes), Path::new("model"), &no_neighbours)?, backends)
     }
 
     fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {

@@ -1,8 +1,9 @@
 //! Reading an image at positions that are themselves data.
 
-use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Result, Unary, Value};
+use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Result, Unary, Value, bail, ensure};
 
 use super::indexing::coordinates;
+use super::shapes::pick;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Interpolation {
@@ -24,6 +25,16 @@ pub enum Beyond {
 pub type Taps = Vec<(Value, Value)>;
 
 impl Beyond {
+    /// By PyTorch's name for it, which other formats have taken over. See [`grid_sample`] for `corners`.
+    pub fn named(padding_mode: &str, corners: bool) -> Result<Self> {
+        Ok(match padding_mode {
+            "zeros" => Self::Zeros,
+            "border" => Self::Border,
+            "reflection" => Self::Mirror(if corners { 0.0 } else { 0.5 }),
+            other => bail!(Model, "there is no padding_mode {other:?}"),
+        })
+    }
+
     /// `position` moved into an axis of `size`, unless it is zeros that lie beyond.
     pub fn fold(self, position: Value, size: &Dim) -> Formula {
         match self {
@@ -100,4 +111,29 @@ pub fn sample(
     let (axes, batch) = (axes.collect::<Result<Vec<_>>>()?, coordinates(graph, &shape, 0)?);
     let pixels = weighted_pixels(graph, image, batch, &axes)?;
     graph.compute(pixels.into_iter().fold(Formula::from(0.0), |sum, pixel| sum + pixel))
+}
+
+/// `image` at `grid [batch, .., axes]`, whose coordinates run from -1 to 1 and start with the last axis.
+///
+/// With `corners`, those two are the middles of the border pixels; otherwise their outer edges.
+pub fn grid_sample(
+    graph: &mut Graph,
+    [image, grid]: [Value; 2],
+    mode: Interpolation,
+    beyond: Beyond,
+    corners: bool,
+) -> Result<Value> {
+    let (shape, rank) = (graph.shape(image).to_vec(), graph.rank(image));
+    let fits = rank > 2 && graph.rank(grid) == rank && graph.guards.equal(&graph.shape(grid)[rank - 1], rank - 2);
+    ensure!(fits, Model, "the grid {:?} does not fit the input", graph.shape(grid));
+    let mut positions = Vec::new();
+    for (axis, size) in shape[1..rank - 1].iter().enumerate() {
+        let shifted = pick(graph, grid, rank - 1, rank - 3 - axis)?.to(graph.dtype(grid).accumulator()) + 1.0;
+        positions.push(graph.compute(if corners {
+            shifted / 2.0 * (size - 1)
+        } else {
+            (shifted * size - 1.0) / 2.0
+        })?);
+    }
+    sample(graph, image, &positions, mode, beyond)
 }

@@ -12,6 +12,11 @@ pub fn read_size(graph: &mut Graph, value: Value) -> Result<Dim> {
     }
 }
 
+/// Whether a condition holds in this call.
+pub fn holds(graph: &mut Graph, condition: Value) -> Result<bool> {
+    read_size(graph, condition).map(|condition| !graph.guards.equal(condition, 0))
+}
+
 /// The row-major positions of the elements that are not zero.
 pub fn true_positions(graph: &mut Graph, x: Value) -> Result<Value> {
     let mask = graph.cast(x, DType::Bool).and_then(|mask| flat(graph, mask))?;

@@ -3,7 +3,7 @@
 use corten_ir::{DType, Dim, Extent, Graph, Port, Result, Value, ensure};
 
 use super::Call;
-use crate::layers::searching::read_size;
+use crate::layers::searching::{holds, read_size};
 use crate::layers::shapes::{self, flip, pick, stack};
 use crate::onnx::call::Item;
 
@@ -15,10 +15,6 @@ operators! {
     "Loop" => repeat,
     "Scan" => |graph, op| if op.opset() < 9 { scan_batches(graph, op) } else { scan(graph, op, &op.variadic()?) },
     "SequenceMap" => sequence_map,
-}
-
-pub(super) fn holds(graph: &mut Graph, condition: Value) -> Result<bool> {
-    read_size(graph, condition).map(|condition| !graph.guards.equal(condition, 0))
 }
 
 /// Adds each iteration's results to their columns.

@@ -3,8 +3,8 @@
 use corten_ir::{DType, Graph, Math, Reduction, Result, Value, bail};
 
 use super::Call;
-use super::norms::log_softmax;
 use crate::layers::indexing::gather_elements;
+use crate::layers::norms::log_softmax;
 use crate::layers::shapes::flat;
 
 operators! {

@@ -5,6 +5,7 @@ use corten_ir::{DType, Dim, Graph, Math, Reduction, Result, Unary, Value, Window
 use super::Call;
 use super::reductions::lp_norm;
 use crate::layers::indexing::coordinates;
+use crate::layers::norms::{batch_norm_terms, log_softmax, norm_from};
 use crate::layers::shapes::{self, along_axis, flatten_from, repeat, sizes, split_axis};
 
 operators! {
@@ -50,20 +51,12 @@ fn batch_norm(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
             *old = new;
         }
     }
-    let factor = graph.compute(scale.to(wide) / (variance.to(wide) + epsilon(op)).apply(Unary::Sqrt))?;
-    let shift = graph.compute(bias.to(wide) - mean.to(wide) * factor)?;
+    let [factor, shift] = batch_norm_terms(graph, [scale.into(), bias.into()], [mean, variance], epsilon(op), wide)?;
     // Before opset 9 there may be one for each position too.
     let mut placed = |x: Value| if graph.rank(x) > 1 { Ok(x) } else { along_axis(graph, x, 1, rank) };
     let (factor, shift) = (placed(factor)?, placed(shift)?);
     running.insert(0, graph.compute(x * factor.to(dtype) + shift.to(dtype))?);
     Ok(running)
-}
-
-/// Normalises the axes from `first` on, taken together.
-fn norm_from(graph: &mut Graph, x: Value, first: usize, centered: bool, epsilon: f64) -> Result<Value> {
-    let (shape, rows) = (graph.shape(x).to_vec(), flatten_from(graph, x, first)?);
-    let normed = graph.norm(rows, centered, epsilon)?;
-    graph.reshape(normed, &shape)
 }
 
 /// The mean, if there is one, and the reciprocal of the spread.
@@ -161,13 +154,6 @@ fn local_response_norm(graph: &mut Graph, op: &Call) -> Result<Value> {
     let base = sums * (op.float("alpha").unwrap_or(1e-4) / size as f64) + op.float("bias").unwrap_or(1.0);
     let factor = base.combine(corten_ir::Binary::Pow, -op.float("beta").unwrap_or(0.75));
     graph.compute((x.to(wide) * factor).to(graph.dtype(x)))
-}
-
-pub(super) fn log_softmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
-    let wide = graph.cast(x, graph.dtype(x).accumulator())?;
-    let shifted = graph.reduce(Reduction::Max, wide, &[axis]).and_then(|peak| graph.compute(wide - peak))?;
-    let total = graph.unary(Unary::Exp, shifted).and_then(|powers| graph.reduce(Reduction::Sum, powers, &[axis]))?;
-    graph.compute((shifted - total.apply(Unary::Log)).to(graph.dtype(x)))
 }
 
 fn hardmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {

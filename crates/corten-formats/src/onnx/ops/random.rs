@@ -3,8 +3,8 @@
 use corten_ir::{Binary, DType, Dim, Graph, Math, Reduction, Result, Value, dims};
 
 use super::Call;
-use super::control::holds;
 use crate::layers::random::{normal, scramble, uniform};
+use crate::layers::searching::holds;
 use crate::layers::shapes::{pick, sizes};
 
 operators! {

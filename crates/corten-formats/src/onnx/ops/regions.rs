@@ -40,31 +40,16 @@ fn affine_grid(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn grid_sample(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (image, grid) = (channels_last(graph, op.input(0)?)?, op.input(1)?);
-    let (shape, rank, corners) = (graph.shape(image).to_vec(), graph.rank(image), op.flag("align_corners"));
-    let fits = rank > 2 && graph.rank(grid) == rank && graph.guards.equal(&graph.shape(grid)[rank - 1], rank - 2);
-    ensure!(fits, Model, "the grid {:?} does not fit the input", graph.shape(grid));
     let mode = match op.text("mode").unwrap_or("linear") {
         "nearest" => Interpolation::Nearest,
         "linear" | "bilinear" => Interpolation::Linear,
         "cubic" | "bicubic" => Interpolation::Cubic,
         other => bail!(Model, "there is no mode {other:?}"),
     };
-    let beyond = match op.text("padding_mode").unwrap_or("zeros") {
-        "zeros" => Beyond::Zeros,
-        "border" => Beyond::Border,
-        "reflection" => Beyond::Mirror(if corners { 0.0 } else { 0.5 }),
-        other => bail!(Model, "there is no padding_mode {other:?}"),
-    };
-    let mut positions = Vec::new();
-    for (axis, size) in shape[1..rank - 1].iter().enumerate() {
-        let shifted = pick(graph, grid, rank - 1, rank - 3 - axis)?.to(graph.dtype(grid).accumulator()) + 1.0;
-        positions.push(graph.compute(if corners {
-            shifted / 2.0 * (size - 1)
-        } else {
-            (shifted * size - 1.0) / 2.0
-        })?);
-    }
-    sampling::sample(graph, image, &positions, mode, beyond).and_then(|samples| channels_first(graph, samples))
+    let corners = op.flag("align_corners");
+    let beyond = Beyond::named(op.text("padding_mode").unwrap_or("zeros"), corners)?;
+    sampling::grid_sample(graph, [image, grid], mode, beyond, corners)
+        .and_then(|samples| channels_first(graph, samples))
 }
 
 /// Samples each tap where its offset says, then multiplies the samples by the weights.

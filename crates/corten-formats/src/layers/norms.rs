@@ -1,0 +1,31 @@
+//! Norms that are not primitives.
+
+use corten_ir::{DType, Formula, Graph, Math, Reduction, Result, Unary, Value};
+
+use super::shapes::flatten_from;
+
+/// The factor and the shift, of type `wide`, that a batch norm comes to.
+pub fn batch_norm_terms(
+    graph: &mut Graph,
+    [scale, bias]: [Formula; 2],
+    [mean, variance]: [Value; 2],
+    epsilon: f64,
+    wide: DType,
+) -> Result<[Value; 2]> {
+    let factor = graph.compute(scale.to(wide) / (variance.to(wide) + epsilon).apply(Unary::Sqrt))?;
+    Ok([factor, graph.compute(bias.to(wide) - mean.to(wide) * factor)?])
+}
+
+/// Normalises the axes from `first` on, taken together.
+pub fn norm_from(graph: &mut Graph, x: Value, first: usize, centered: bool, epsilon: f64) -> Result<Value> {
+    let (shape, rows) = (graph.shape(x).to_vec(), flatten_from(graph, x, first)?);
+    let normed = graph.norm(rows, centered, epsilon)?;
+    graph.reshape(normed, &shape)
+}
+
+pub fn log_softmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    let wide = graph.cast(x, graph.dtype(x).accumulator())?;
+    let shifted = graph.reduce(Reduction::Max, wide, &[axis]).and_then(|peak| graph.compute(wide - peak))?;
+    let total = graph.unary(Unary::Exp, shifted).and_then(|powers| graph.reduce(Reduction::Sum, powers, &[axis]))?;
+    graph.compute((shifted - total.apply(Unary::Log)).to(graph.dtype(x)))
+}

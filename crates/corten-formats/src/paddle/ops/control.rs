@@ -1,0 +1,44 @@
+//! Branches and loops. Only what this call runs is lowered, so a loop is unrolled and its length becomes a guard.
+//!
+//! PIR's blocks take arguments and yield results. Those of a `.pdmodel` set variables instead.
+
+use corten_ir::{Graph, Result, Value, bail};
+
+use super::Call;
+use crate::layers::searching::{holds, read_size};
+
+/// Unrolling a loop that never ends would fill the memory.
+const MOST_ROUNDS: usize = 10_000;
+
+operators! {
+    "conditional_block" "Cond" => |graph, op| {
+        if holds(graph, op.input("Cond")?)? { run(graph, op, 0, Vec::new()) } else { Ok(Vec::new()) }
+    },
+    "if" "Cond" => |graph, op| {
+        let branch = usize::from(!holds(graph, op.input("Cond")?)?);
+        run(graph, op, branch, Vec::new())
+    },
+    "select_input" "X Mask" => |graph, op| {
+        let choice = read_size(graph, op.input("Mask")?).map(|choice| graph.guards.pin(&choice))?;
+        let Some(slot) = op.slots("X").nth(choice as usize) else { bail!(Model, "it has no input {choice}") };
+        op.scope.get([slot])
+    },
+    "while" "Condition Carried" => repeat,
+}
+
+fn run(graph: &mut Graph, op: &Call, block: usize, arguments: Vec<Value>) -> Result<Vec<Value>> {
+    let Some(block) = op.node.blocks.get(block) else { bail!(Model, "its block is missing") };
+    op.scope.run(graph, block, arguments)
+}
+
+fn repeat(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
+    let (mut condition, mut carried) = (op.input("Condition")?, op.list("Carried")?);
+    for _ in 0..=MOST_ROUNDS {
+        if !holds(graph, condition)? {
+            return Ok(carried);
+        }
+        carried = run(graph, op, 0, carried)?;
+        condition = if carried.is_empty() { op.input("Condition")? } else { carried.remove(0) };
+    }
+    bail!(Unsupported, "a loop of more than {MOST_ROUNDS} rounds")
+}
