@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod armnn;
+mod flatbuffer;
 pub mod layers;
 pub mod lc0;
 mod lookalikes;
@@ -27,6 +29,9 @@ pub fn parse(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Resu
     }
     if let Some(model) = paddle::parse(file.bytes(), name, neighbours)? {
         return Ok(Box::new(model));
+    }
+    if armnn::is_armnn(file.bytes()) {
+        return Ok(Box::new(armnn::parse(&file)?));
     }
     if let Some(what) = lookalikes::describe(file.bytes()) {
         bail!(Model, "the file is {what}");

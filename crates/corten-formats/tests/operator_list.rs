@@ -33,6 +33,7 @@ fn the_page_lists_every_operator() {
         section("ONNX", corten_formats::onnx::operators()),
         section("TFLite", corten_formats::tflite::operators()),
         section("Paddle", corten_formats::paddle::operators()),
+        section("Arm NN", corten_formats::armnn::operators()),
         LC0.to_owned(),
     ]
     .concat();

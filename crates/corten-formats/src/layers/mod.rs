@@ -2,6 +2,8 @@
 
 pub mod activations;
 pub mod attention;
+pub mod blocks;
+pub(crate) mod detection;
 pub mod einsum;
 pub mod fourier;
 pub mod indexing;
@@ -12,5 +14,25 @@ pub mod recurrent;
 pub mod sampling;
 pub mod searching;
 pub mod shapes;
+pub mod strided;
 pub mod transposed;
 pub mod windows;
+
+use corten_ir::Value;
+
+/// What a lowering returns: one value or a list of them.
+pub(crate) trait Results {
+    fn into_list(self) -> Vec<Value>;
+}
+
+impl Results for Value {
+    fn into_list(self) -> Vec<Value> {
+        vec![self]
+    }
+}
+
+impl Results for Vec<Value> {
+    fn into_list(self) -> Vec<Value> {
+        self
+    }
+}

@@ -3,9 +3,9 @@
 use corten_ir::{Dim, Graph, Result, Value, ensure, error};
 
 use super::model::{Node, Quantization, Spec};
-use super::options::Options;
 use super::quantized;
 use super::scope::Scope;
+use crate::flatbuffer::Options;
 use crate::layers::{searching, shapes};
 
 /// An operator's results. Each is then converted to the type that the file declares, and quantised if it is real.

@@ -5,12 +5,10 @@
 
 mod call;
 mod exact;
-mod flatbuffer;
-mod model;
+pub(crate) mod model;
 mod ops;
-mod options;
 mod parse;
-mod quantized;
+pub(crate) mod quantized;
 mod scope;
 mod tensors;
 
@@ -52,7 +50,7 @@ pub(crate) fn parse(file: &Arc<dyn Memory>) -> Result<Tflite> {
     Ok(Tflite::new(model, entry))
 }
 
-fn port(name: &str, spec: &Spec) -> Port {
+pub(crate) fn port(name: &str, spec: &Spec) -> Port {
     let shape = spec.shape.iter().map(|size| size.map_or(Extent::Unknown, Extent::Fixed)).collect();
     let whole = spec.quantization.as_ref().filter(|own| own.scales.len() == 1);
     let quantization = whole.map(|own| Quantization { scale: Real(own.scale().into()), zero_point: own.zero_point() });

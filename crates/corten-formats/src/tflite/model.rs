@@ -5,7 +5,7 @@ use std::sync::Arc;
 use corten_ir::{DType, Port, Tensor};
 
 use super::ops::Operator;
-use super::options::Options;
+use crate::flatbuffer::Options;
 
 pub struct Model {
     pub subgraphs: Vec<Subgraph>,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use corten_ir::{DType, Memory, Port, Result, bail, ensure, error};
 
-use super::flatbuffer::{self, Table};
 use super::model::{Entry, Model, Node, Spec, Subgraph};
 use super::ops::{self, Operator};
-use super::options::Options;
 use super::tensors;
+use crate::flatbuffer::Options;
+use crate::flatbuffer::{self, Table};
 
 pub fn model(file: &Arc<dyn Memory>) -> Result<Model> {
     let root = Table::root(file.bytes())?;

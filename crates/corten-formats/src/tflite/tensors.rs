@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use corten_ir::{DType, Memory, Result, Scalar, Strided, Tensor, bail, ensure};
 
-use super::flatbuffer::{self, Table};
 use super::model::{Quantization, Spec};
+use crate::flatbuffer::{self, Table};
 
 /// A sparse tensor is stored densely, so a small file could otherwise ask for any amount of memory.
 const MOST_SPARSE_ELEMENTS: usize = 1 << 30;

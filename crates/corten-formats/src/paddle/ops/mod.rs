@@ -29,6 +29,7 @@ use std::sync::LazyLock;
 use corten_ir::{Graph, Result, Value};
 
 use super::call::Call;
+use crate::layers::Results;
 
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic and logic", arithmetic::OPERATORS),
@@ -61,22 +62,6 @@ impl Operator {
 
     pub fn usual_name<'a>(&self, name: &'a str) -> &'a str {
         self.arguments().find_map(|(usual, mut all)| all.any(|own| own == name).then_some(usual)).unwrap_or(name)
-    }
-}
-
-trait Results {
-    fn into_list(self) -> Vec<Value>;
-}
-
-impl Results for Value {
-    fn into_list(self) -> Vec<Value> {
-        vec![self]
-    }
-}
-
-impl Results for Vec<Value> {
-    fn into_list(self) -> Vec<Value> {
-        self
     }
 }
 

@@ -4,7 +4,8 @@ use corten_ir::{DType, Dim, Formula, Graph, Math, PadMode, Reduction, Result, Te
 
 use super::Field::{self, Int};
 use super::windows::{padded, per_axis, unpadded};
-use super::{CUSTOM, Call, products, shapes::spread_depth};
+use super::{CUSTOM, Call, products};
+use crate::layers::blocks::depth_to_space;
 use crate::layers::sampling::{self, Beyond, Interpolation};
 use crate::layers::shapes::{self, along_axis, pick, sizes, stack};
 use crate::layers::windows;
@@ -49,7 +50,7 @@ fn unpool(graph: &mut Graph, op: &Call) -> Result<Value> {
     let taps = graph.iota(kernel[0] * kernel[1]).and_then(|taps| graph.unsqueeze(taps, 1))?;
     let spread =
         graph.compute(positions.to(DType::F32).apply(Unary::Floor).equals(taps.to(DType::F32)).pick(values, 0.0))?;
-    shapes::join_axes(graph, spread, 3).and_then(|x| spread_depth(graph, x, [kernel[0].into(), kernel[1].into()]))
+    shapes::join_axes(graph, spread, 3).and_then(|x| depth_to_space(graph, x, [kernel[0] as i64, kernel[1] as i64]))
 }
 
 /// The matrix `[1, 4, 4]` from a crop's pixels to the image's. The crop holds some of the landmarks, and is turned so

@@ -29,7 +29,7 @@ mod windows;
 use corten_ir::{Graph, Result};
 
 use super::call::{Call, Results};
-use super::options::Field;
+use crate::flatbuffer::Field;
 
 /// The code of the operators that go by their names.
 pub const CUSTOM: i32 = 32;

@@ -1,12 +1,14 @@
 //! Operators that move elements without looking at them, and tensors made from sizes.
 
-use corten_ir::{DType, Dim, Graph, Math, PadMode, Result, Unary, Value, bail, dims, ensure};
+use corten_ir::{DType, Dim, Graph, Math, PadMode, Result, Unary, Value, dims, ensure};
 
 use super::Call;
 use super::Field::{self, Byte, Int, Ints, Unused};
 use super::activations::fused;
+use crate::layers::blocks;
 use crate::layers::searching::read_size;
-use crate::layers::shapes::{self, axis, rearrange, sizes};
+use crate::layers::shapes::{self, axis};
+use crate::layers::strided::StridedSlice;
 use crate::tflite::quantized;
 
 const MASKS: [Field; 6] = [Int("begin"), Int("end"), Int("ellipsis"), Int("new_axis"), Int("shrink"), Byte("offset")];
@@ -30,10 +32,16 @@ operators! {
     69 "TILE" => tile,
     130 "BROADCAST_TO" => |graph, op| op.sizes(graph, 1).and_then(|shape| graph.broadcast(op.input(0)?, &shape)),
     145 "BROADCAST_ARGS" => broadcast_shapes,
-    5 "DEPTH_TO_SPACE" [Int("block")] => depth_to_space,
-    26 "SPACE_TO_DEPTH" [Int("block")] => space_to_depth,
-    37 "BATCH_TO_SPACE_ND" => batch_to_space,
-    38 "SPACE_TO_BATCH_ND" => space_to_batch,
+    5 "DEPTH_TO_SPACE" [Int("block")] => |graph, op| blocks::depth_to_space(graph, op.input(0)?, [op.options.int("block"); 2]),
+    26 "SPACE_TO_DEPTH" [Int("block")] => |graph, op| blocks::space_to_depth(graph, op.input(0)?, op.options.int("block")),
+    37 "BATCH_TO_SPACE_ND" => |graph, op| {
+        let (sizes, crops) = (dims(&op.pinned(graph, 1)?), pairs(graph, op, 2)?);
+        blocks::batch_to_space(graph, op.input(0)?, &sizes, crops)
+    },
+    38 "SPACE_TO_BATCH_ND" => |graph, op| {
+        let (sizes, padding) = (dims(&op.pinned(graph, 1)?), pairs(graph, op, 2)?);
+        blocks::space_to_batch(graph, op.input(0)?, &sizes, padding, op.output()?.zero())
+    },
     77 "SHAPE" => |graph, op| graph.sizes(op.output()?.dtype, &[rank(graph, op)?], shape(graph, op)?),
     110 "RANK" => |graph, op| graph.scalar(DType::I32, rank(graph, op)? as i64),
     94 "FILL" => fill,
@@ -128,35 +136,10 @@ fn slice(graph: &mut Graph, op: &Call) -> Result<Value> {
 }
 
 fn strided_slice(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (starts, ends, steps) = (op.sizes(graph, 1)?, op.sizes(graph, 2)?, op.pinned(graph, 3)?);
-    let fits = starts.len() == steps.len() && ends.len() == steps.len() && steps.len() <= 32;
-    ensure!(fits, Model, "starts {starts:?}, ends {ends:?} and steps {steps:?} do not fit each other");
-    let masked = |mask: &str, entry: usize| op.options.int(mask) >> entry & 1 == 1;
-    let (mut x, mut at, parts) = (op.input(0)?, 0, usize::from(op.spec(0)?.is_complex));
-    for (entry, &step) in steps.iter().enumerate() {
-        if masked("ellipsis", entry) {
-            let later = (entry + 1..steps.len()).filter(|&later| !masked("new_axis", later)).count();
-            at = graph.rank(x).saturating_sub(later + parts).max(at);
-        } else if masked("new_axis", entry) {
-            (x, at) = (graph.unsqueeze(x, at)?, at + 1);
-        } else {
-            let Some(size) = graph.shape(x).get(at).cloned() else {
-                bail!(Model, "it slices more axes than there are")
-            };
-            let (first, beyond) = if step > 0 { (Dim::ZERO, size.clone()) } else { (&size - 1, &size * -1 - 1) };
-            let start = if masked("begin", entry) { first } else { starts[entry].clone() };
-            let from_front = if graph.guards.less(&start, 0) { &start + size } else { start.clone() };
-            let end = if op.options.flag("offset") { &from_front + &ends[entry] } else { ends[entry].clone() };
-            (x, at) = match masked("shrink", entry) {
-                true => (shapes::pick(graph, x, at, from_front)?, at),
-                false => (
-                    shapes::slice(graph, x, at, &start, if masked("end", entry) { &beyond } else { &end }, step)?,
-                    at + 1,
-                ),
-            };
-        }
-    }
-    Ok(x)
+    let (bounds, steps) = ([op.sizes(graph, 1)?, op.sizes(graph, 2)?], op.pinned(graph, 3)?);
+    let masks = ["begin", "end", "ellipsis", "new_axis", "shrink"].map(|name| op.options.int(name));
+    let slice = StridedSlice { bounds, steps, masks, ends_are_lengths: op.options.flag("offset") };
+    slice.of(graph, op.input(0)?, op.spec(0)?.is_complex.into())
 }
 
 /// The two columns of an input that has a pair of amounts for each axis.
@@ -183,61 +166,6 @@ fn broadcast_shapes(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (a, b) = (op.sizes(graph, 0)?, op.sizes(graph, 1)?);
     let shape = graph.broadcast_shape(&a, &b)?;
     graph.sizes(op.output()?.dtype, &[shape.len()], shape)
-}
-
-fn block(size: i64) -> Result<Dim> {
-    ensure!(size > 0, Model, "a block cannot have size {size}");
-    Ok(size.into())
-}
-
-pub(super) fn spread_depth(graph: &mut Graph, x: Value, [down, across]: [Dim; 2]) -> Result<Value> {
-    let [batch, height, width, channels] = sizes(graph, x)?;
-    let depth = channels / (&down * &across);
-    let joined = [batch.clone(), &height * &down, &width * &across, depth.clone()];
-    rearrange(graph, x, &[batch, height, width, down, across, depth], &[0, 1, 3, 2, 4, 5], &joined)
-}
-
-fn depth_to_space(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let block = block(op.options.int("block"))?;
-    spread_depth(graph, op.input(0)?, [block.clone(), block])
-}
-
-fn space_to_depth(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (x, block) = (op.input(0)?, block(op.options.int("block"))?);
-    let [batch, height, width, channels] = sizes(graph, x)?;
-    let (height, width) = (height / &block, width / &block);
-    let joined = [batch.clone(), height.clone(), width.clone(), &channels * &block * &block];
-    rearrange(graph, x, &[batch, height, block.clone(), width, block, channels], &[0, 1, 3, 2, 4, 5], &joined)
-}
-
-/// The block's size along each spatial axis, and the padding of all axes.
-fn blocks(graph: &mut Graph, op: &Call) -> Result<(Vec<Dim>, [Vec<Dim>; 2])> {
-    let blocks: Vec<Dim> = op.pinned(graph, 1)?.into_iter().map(block).collect::<Result<_>>()?;
-    let ((before, after), rank) = (pairs(graph, op, 2)?, graph.rank(op.input(0)?));
-    ensure!(blocks.len() < rank && before.len() == blocks.len(), Model, "blocks {blocks:?} do not fit rank {rank}");
-    let all = |space: Vec<Dim>| [vec![Dim::ZERO], space, vec![Dim::ZERO; rank - 1 - blocks.len()]].concat();
-    let padding = [before, after].map(all);
-    Ok((blocks, padding))
-}
-
-fn space_to_batch(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (blocks, [before, after]) = blocks(graph, op)?;
-    let fill = corten_ir::Scalar::from(op.output()?.zero()).cast(op.spec(0)?.dtype);
-    let padded = graph.pad(op.input(0)?, &before, &after, PadMode::Constant(fill))?;
-    blocks.iter().enumerate().rev().try_fold(padded, |x, (axis, block)| {
-        let split = shapes::split_axis(graph, x, axis + 1, &graph.shape(x)[axis + 1] / block)?;
-        graph.move_axis(split, axis + 2, 0).and_then(|x| shapes::join_axes(graph, x, 0))
-    })
-}
-
-fn batch_to_space(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (blocks, crops) = blocks(graph, op)?;
-    let spread = blocks.iter().enumerate().try_fold(op.input(0)?, |x, (axis, block)| {
-        let split = shapes::split_axis(graph, x, 0, block)?;
-        graph.move_axis(split, 0, axis + 2).and_then(|x| shapes::join_axes(graph, x, axis + 1))
-    })?;
-    let [before, after] = crops.map(|crops| Vec::from_iter(crops.into_iter().map(|crop| crop * -1)));
-    graph.pad(spread, &before, &after, PadMode::Edge)
 }
 
 fn fill(graph: &mut Graph, op: &Call) -> Result<Value> {

@@ -1,8 +1,11 @@
 //! Reads FlatBuffers tables by field number, checking every offset.
 
+mod options;
+
 use std::ops::Range;
 
 use corten_ir::{Element, Result, error};
+pub use options::{Field, Options};
 
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
@@ -14,7 +17,7 @@ pub struct Table<'a> {
 
 pub fn bytes(file: &[u8], start: usize, len: usize) -> Result<&[u8]> {
     file.get(start..).and_then(|rest| rest.get(..len)).ok_or_else(|| {
-        error!(Model, "the TFLite file is damaged, or cut short at {} bytes: was its download complete?", file.len())
+        error!(Model, "the file is damaged, or cut short at {} bytes: was its download complete?", file.len())
     })
 }
 

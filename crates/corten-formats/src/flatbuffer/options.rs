@@ -3,10 +3,10 @@
 use corten_ir::{Result, error};
 use flexbuffers::Reader;
 
-use super::flatbuffer::{self, Table};
+use super::Table;
 
 /// One field of an options table. An operator lists its own in the order of their numbers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Field {
     /// A flag or an enumeration.
     Byte(&'static str),
@@ -56,7 +56,7 @@ impl Options {
         if bytes.is_empty() || !fields.is_empty() {
             let names = fields.iter().filter_map(|field| if let Field::Int(name) = field { Some(name) } else { None });
             let entry = |(number, name): (usize, &&str)| {
-                Ok((name.to_string(), numbers([flatbuffer::read::<i32>(bytes, 4 * number).map_err(|_| damaged())?])))
+                Ok((name.to_string(), numbers([super::read::<i32>(bytes, 4 * number).map_err(|_| damaged())?])))
             };
             return names.enumerate().map(entry).collect::<Result<_>>().map(Self);
         }
