@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Lay out paddle.vision's architectures, with random weights, for race.py. Needs paddlepaddle.
 
-    paddle_zoo.py DIR [NAME ...]                           as PIR .json
-    FLAGS_enable_pir_api=0 paddle_zoo.py DIR [NAME ...]    as .pdmodel
-    race.py --dir DIR --engines corten,paddle
+paddle_zoo.py DIR [NAME ...]                           as PIR .json
+FLAGS_enable_pir_api=0 paddle_zoo.py DIR [NAME ...]    as .pdmodel
+race.py --dir DIR --engines corten,paddle
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@
 mod bench;
 mod chess;
 mod classes;
+mod convert;
 mod inputs;
 mod inspect;
 mod npy;
@@ -45,6 +46,7 @@ enum Command {
     Bench(bench::Command),
     Inspect(inspect::Command),
     Tune(tune::Command),
+    Convert(convert::Command),
     Chess(chess::Command),
 }
 
@@ -63,6 +65,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
         Command::Tune(command) => print(command.execute(), json),
+        Command::Convert(command) => print(command.execute(), json),
         Command::Chess(command) => print(command.execute(json), json),
     };
     let Err(error) = outcome else { return 0 };

@@ -24,13 +24,22 @@ pub(crate) fn check<'a>(path: &Path, outputs: usize, mut sources: impl Iterator<
 }
 
 pub(crate) fn save(path: &Path, outputs: &Outputs) -> Result<()> {
+    write(path, |file| encode(file, path, outputs))
+}
+
+/// Somewhere that a file's contents can go.
+pub(crate) trait Sink: Write + Seek {}
+
+impl<T: Write + Seek> Sink for T {}
+
+pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut dyn Sink) -> io::Result<()>) -> Result<()> {
     let written = match fs::metadata(path) {
         // A pipe or a device can be neither replaced nor rewound.
         Ok(existing) if !existing.is_file() => {
             let mut bytes = Cursor::new(Vec::new());
-            encode(&mut bytes, path, outputs).and_then(|()| fs::write(path, bytes.into_inner()))
+            fill(&mut bytes).and_then(|()| fs::write(path, bytes.into_inner()))
         }
-        _ => replace(path, |file| encode(file, path, outputs)),
+        _ => replace(path, |mut file| fill(&mut file)),
     };
     written.map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
 }

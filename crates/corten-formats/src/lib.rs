@@ -1,4 +1,4 @@
-//! Importers: each turns one file format into a [`Source`].
+//! Importers: each turns one file format into a [`Source`]. [`tosa`] goes the other way.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +10,7 @@ mod lookalikes;
 pub mod onnx;
 pub mod paddle;
 pub mod tflite;
+pub mod tosa;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -30,11 +31,11 @@ pub fn parse(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Resu
     if let Some(model) = paddle::parse(file.bytes(), name, neighbours)? {
         return Ok(Box::new(model));
     }
-    if armnn::is_armnn(file.bytes()) {
-        return Ok(Box::new(armnn::parse(&file)?));
-    }
     if let Some(what) = lookalikes::describe(file.bytes()) {
         bail!(Model, "the file is {what}");
+    }
+    if armnn::is_armnn(file.bytes()) {
+        return Ok(Box::new(armnn::parse(&file)?));
     }
     // ONNX has no signature, so it comes last.
     match onnx::parse(file, neighbours)? {

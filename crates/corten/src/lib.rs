@@ -13,6 +13,7 @@
 #![deny(unsafe_code)]
 
 pub mod chess;
+mod export;
 mod inputs;
 #[allow(unsafe_code)]
 mod mapping;

@@ -113,6 +113,11 @@ impl Model {
         self.state.lock().fill(Item::Absent);
     }
 
+    /// The model as a TOSA 1.0 file, for inputs of the shapes that `examples` have. Their contents play no part.
+    pub fn to_tosa<S: AsRef<str>>(&self, examples: impl IntoIterator<Item = (S, Tensor)>) -> Result<Vec<u8>> {
+        crate::export::to_tosa(&*self.source, examples)
+    }
+
     /// The name of the file's format.
     pub fn format(&self) -> &'static str {
         self.source.format()

@@ -104,13 +104,13 @@ pub fn exp(x: i64) -> i64 {
     if x == 0 { INT32_MAX } else { factors.fold(middle + times(middle, t + higher), times) }
 }
 
-/// `1 / x` with 31 bits after the point, for `1 <= x < 2` with as many, by three steps of Newton's method.
+/// `1 / x` with 31 bits after the point, for `1 <= x < 2` with 30, by three steps of Newton's method.
 pub fn reciprocal(graph: &mut Graph, x: Value) -> Result<Value> {
     let seventeenths = |count: f64| (count / 17.0 * f64::from(1 << 29)).round() as i64;
-    let half = graph.compute(x / 2)?;
-    let mut guess = graph.compute(product(half, seventeenths(-32.0)) + seventeenths(48.0))?;
+    let mut guess = graph.compute(product(x, seventeenths(-32.0)) + seventeenths(48.0))?;
     for _ in 0..3 {
-        guess = graph.compute(guess + product(guess, Formula::from(1 << 29) - product(half, guess)) * 4)?;
+        guess = graph.compute(guess + product(guess, Formula::from(1 << 29) - product(x, guess)) * 4)?;
     }
-    graph.compute((guess * 2).at_most(INT32_MAX))
+    // Like all else here, the doubling stays within `int32`, so that it can be exported.
+    graph.compute(guess + guess.at_most(Formula::from(INT32_MAX) - guess))
 }

@@ -136,7 +136,8 @@ pub fn softmax(graph: &mut Graph, op: &Call, axis: usize) -> Result<Value> {
     let terms = graph.compute((powers + (1 << 11)).combine(Binary::ShiftRight, 12))?;
     let total = graph.reduce(Reduction::Sum, terms, &[axis])?;
     let top_bit = graph.compute(((total.to(DType::F64) + 0.5).apply(Unary::Log) / 2f64.ln()).to(DType::I64))?;
-    let normal = graph.compute(total.combine(Binary::ShiftLeft, Formula::from(31) - top_bit))?;
+    let raised = total.combine(Binary::ShiftLeft, (Formula::from(30) - top_bit).at_least(0));
+    let normal = graph.compute(raised.combine(Binary::ShiftRight, (top_bit - 30).at_least(0)))?;
     let inverse = fixed_point::reciprocal(graph, normal)?;
     let shift = graph.compute(top_bit + (12 - dtype.bits() as i64))?;
     let steps = halved(graph, product(inverse, powers), shift)?;
