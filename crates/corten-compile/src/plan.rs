@@ -13,6 +13,8 @@ use crate::{Backend, Program};
 struct Segment {
     backend: Arc<dyn Backend>,
     program: Box<dyn Program>,
+    /// How many symbols it is given. It binds again only when one of those changes.
+    symbols: usize,
     inputs: Vec<usize>,
     outputs: Vec<usize>,
     /// The inputs that nothing reads later.
@@ -64,8 +66,10 @@ impl Plan {
         let mut stages: Vec<Stage> = ends.map(|(symbols, read)| Stage { symbols, read, ..Stage::default() }).collect();
         for (index, part) in partition.parts.iter().enumerate() {
             let ((piece, inputs), backend) = (partition.extract(graph, index)?, backends[part.backend].clone());
-            stages[part.stage].segments.push(Segment {
+            let stage = &mut stages[part.stage];
+            stage.segments.push(Segment {
                 program: backend.compile(&piece)?,
+                symbols: piece.symbols_needed().min(stage.symbols),
                 backend,
                 inputs: inputs.into_iter().map(&mut slot).collect(),
                 outputs: part.outputs.iter().copied().map(&mut slot).collect(),
@@ -111,7 +115,7 @@ impl Plan {
                 if !segment.backend.takes_device_memory() {
                     inputs.iter().try_for_each(|input| input.memory().fetch())?;
                 }
-                let results = segment.program.run(&symbols, &inputs)?;
+                let results = segment.program.run(&symbols[..segment.symbols], &inputs)?;
                 segment.outputs.iter().zip(results).for_each(|(&slot, result)| slots[slot] = Some(result));
                 segment.spent.iter().for_each(|&slot| slots[slot] = None);
             }

@@ -88,15 +88,15 @@ pub struct Graph {
     /// Asks an importer for the format's own integer arithmetic to the last bit, however slow. Otherwise quantised
     /// operators are written in `float32`, and may round to the neighbouring step.
     pub is_bit_exact: bool,
-    /// Every symbol's value in the call being lowered.
-    pub(crate) symbols: Vec<i64>,
+    /// Every symbol's value in the call being lowered. An unrolled loop has thousands, and as many siblings.
+    pub(crate) symbols: Rc<Vec<i64>>,
     pub(crate) oracle: Option<Oracle>,
 }
 
 impl Graph {
     /// An empty graph for a call whose inputs have these sizes.
     pub fn new(symbols: Vec<i64>, oracle: Option<Oracle>) -> Self {
-        Self { symbols, oracle, ..Self::default() }
+        Self { symbols: symbols.into(), oracle, ..Self::default() }
     }
 
     /// An empty graph for the same call, which adds to the same guards.
@@ -107,6 +107,20 @@ impl Graph {
     /// Every symbol's value in the call being lowered: for running that call, never for deciding what to build.
     pub fn call_symbols(&self) -> &[i64] {
         &self.symbols
+    }
+
+    /// How many leading symbols the nodes depend on.
+    pub fn symbols_needed(&self) -> usize {
+        let most = |dims: &[Dim]| dims.iter().filter_map(|dim| Some(dim.formula.as_ref()?.symbols_needed())).max();
+        let needs = self.nodes.iter().map(|Node { op, ty, .. }| match op {
+            Op::Sizes(sizes) => most(sizes),
+            Op::View(layout) => {
+                most(&[&layout.shape[..], &layout.strides, core::slice::from_ref(&layout.offset)].concat())
+            }
+            _ if op.is_fixed() || matches!(op, Op::Input(_)) => most(&ty.shape),
+            _ => Some(self.symbols.len()),
+        });
+        needs.flatten().max().unwrap_or(0)
     }
 
     pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator + use<> {

@@ -153,7 +153,7 @@ impl Op {
             Self::Input(_) => false,
             Self::Sizes(dims) | Self::Pad { before: dims, .. } => fixed(dims),
             Self::View(layout) => fixed(&layout.strides) && layout.offset.as_fixed().is_some(),
-            Self::Conv { window, .. } | Self::Pool { window, .. } => fixed(&window.before),
+            Self::Conv { window, .. } | Self::Pool { window, .. } => fixed(&window.before) && fixed(&window.after),
             Self::IntegerProduct(product) => product.is_fixed(),
             _ => true,
         }

@@ -1,5 +1,6 @@
 //! Shapes as tensors and back, staying symbolic on the way.
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use crate::{Binary, DType, Dim, Expr, Graph, Op, Read, Result, Scalar, Tensor, Term, Type, Unary, Value};
@@ -46,7 +47,7 @@ impl Graph {
                 let Some(oracle) = self.oracle.clone() else { bail!(NeedsData, "a size depends on an input's data") };
                 let (contents, first_symbol) = (oracle(self, value)?, self.symbols.len());
                 contents.memory().fetch()?;
-                self.symbols.extend(contents.scalars().map(|size| size.int() as i64));
+                Rc::make_mut(&mut self.symbols).extend(contents.scalars().map(|size| size.int() as i64));
                 self.reads.push(Read { value, first_symbol });
                 first_symbol
             }
