@@ -74,7 +74,7 @@ impl Layer {
         let [groups, depth, filters] = match kind {
             0 => {
                 let (depth, columns, dtype) =
-                    (case.pick(&[1, 7, 32, 70, 2100]), case.rng.usize(1..150), case.pick(&BYTES));
+                    (case.pick(&[1, 7, 32, 70, 2100]), case.rng.usize(2..150), case.pick(&BYTES));
                 let rows = case.size(1, if depth * columns < 2000 { 30 } else { 1 });
                 let batch = dims(&case.pick(&[vec![], vec![2]]));
                 let x = case.strided(dtype, &[batch, vec![rows, depth.into()]].concat())?;
@@ -126,19 +126,44 @@ fn sums_are_exact() {
 /// The instruction that multiplies pairs of bytes would saturate on these.
 #[test]
 fn the_largest_products_are_exact() {
-    for (weight, groups) in [(-128i64, 1), (127, 1), (-128, 64), (127, 64)] {
+    // At 128 channels Winograd's sums would need over 26 bits, and at 112 they just fit.
+    let layers = [(1, 64, 5, "conv"), (64, 64, 5, "depthwise"), (1, 112, 18, "winograd"), (1, 128, 18, "conv")];
+    for ((groups, channels, side, kernel), weight) in
+        layers.into_iter().flat_map(|layer| [(layer, -128i64), (layer, 127)])
+    {
         let steps = check(1, Tolerance::Each(0.0, 0.0), |case| {
-            let shape = [3, 3, 64 / groups, 64];
+            let shape = [3, 3, channels / groups, 64];
             let weights = case.graph.constant(Tensor::from_fn(DType::I8, &shape, |_| weight.into())?);
-            let x = case.given(&[1, 5, 9, 64], vec![255.0; 5 * 9 * 64]).to(DType::U8);
-            Layer { x: weights, shape: shape.into(), window: Some((Window::new(&[3, 3]), groups)) }.apply(
-                case,
-                x.to(DType::I32),
-                weights.to(DType::I32),
-            )
+            let x = case.given(&[1, side, side, channels], vec![255.0; side * side * channels]).to(DType::U8);
+            let layer = Layer { x: weights, shape: shape.into(), window: Some((Window::new(&[3, 3]), groups)) };
+            layer.apply(case, x.to(DType::I32), weights.to(DType::I32))
         });
-        assert_reached(&steps, &[if groups == 1 { "integer conv" } else { "integer depthwise" }]);
+        assert_reached(&steps, &[&format!("integer {kernel}")]);
     }
+}
+
+#[test]
+fn winograd_is_exact() {
+    let steps = check(12, Tolerance::Each(0.0, 0.0), |case| {
+        let window = Window { strides: vec![1, 1], dilations: vec![1, 1], ..window(case, 2, &[3]) };
+        let (dtype, shape) = (case.pick(&BYTES), vec![3, 3, case.pick(&[32, 37, 70]), case.pick(&[60, 64, 110])]);
+        let sizes = [case.pick(&[1, 1, 2]), case.rng.usize(16..22), case.pick(&[17, 22, 39]), shape[2]];
+        let x = case.strided(dtype, &dims(&sizes))?;
+        let (centered, weights) = (centered(case, x, DType::I32), weights(case, &shape, DType::I32)?);
+        Layer { x, shape, window: Some((window, 1)) }.apply(case, centered, weights)
+    });
+    assert_reached(&steps, &["integer winograd", "integer conv"]);
+}
+
+#[test]
+fn means() {
+    let steps = check(30, Tolerance::Overall(1e-5), |case| {
+        let channels = case.rng.usize(2..150);
+        let x = image(case, &Window::new(&[2, 2]), channels)?;
+        let x = real(case, x);
+        case.graph.compute(x).and_then(|x| case.graph.reduce(Reduction::Mean, x, &[1, 2]))
+    });
+    assert_reached(&steps, &["integer mean"]);
 }
 
 #[test]

@@ -67,10 +67,7 @@ impl Graph {
         };
         let node = &self[value];
         // Quantised weights stay in their bytes, for an integer kernel to find.
-        let is_weights = |&input: &Value| {
-            let sizes = self.shape(self.viewed(input).0).iter();
-            self.dtype(input).is_byte() && sizes.filter(|size| !size.is(1)).count() > 1
-        };
+        let is_weights = |&input: &Value| self.dtype(input).is_byte() && self.rank(self.viewed(input).0) > 1;
         if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) || node.inputs.iter().any(is_weights)
         {
             return Ok(None);

@@ -21,7 +21,7 @@ pub fn use_integers<'a>(graph: &'a Graph, backend: &dyn Backend) -> Result<Cow<'
     }
     let mut rules: Vec<Rule> = vec![products::real_sums, maps::join, maps::stay_real];
     if backend.multiplies_integers() {
-        rules.extend([products::multiply as Rule, products::pool]);
+        rules.extend([products::multiply as Rule, products::pool, products::mean]);
     }
     let rewritten = rewrite(graph, |new, _, value| match new[value].is_constant {
         true => Ok(value),

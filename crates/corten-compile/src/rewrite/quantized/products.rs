@@ -97,6 +97,15 @@ pub(super) fn pool(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     graph.compute(pooled * scale).map(Some)
 }
 
+/// A mean is that of the codes, which a kernel can then read as they are.
+pub(super) fn mean(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+    let Op::Reduce { reduction: Reduction::Mean, axes } = graph[value].op.clone() else { return Ok(None) };
+    let found = Stored::uniform(graph, graph[value].inputs[0])?.filter(|_| graph.dtype(value) == DType::F32);
+    let Some((codes, zero_point, scale)) = found else { return Ok(None) };
+    let means = graph.cast(codes, DType::F32).and_then(|wide| graph.reduce(Reduction::Mean, wide, &axes))?;
+    graph.compute((means - zero_point) * scale).map(Some)
+}
+
 fn sum_windows(
     graph: &mut Graph,
     codes: Value,

@@ -249,6 +249,14 @@ impl Line<'_> {
     }
 }
 
+impl Depthwise {
+    /// A small image is cut as evenly as the products around it cut theirs, so that each thread keeps its pixels.
+    fn bands(&self, lines: usize, threads: usize) -> Split {
+        let unit = if lines < 8 * threads { 1 } else { self.quads.band };
+        Split::new(lines, unit, lines.div_ceil(16).next_multiple_of(threads))
+    }
+}
+
 impl Kernel for Depthwise {
     fn describe(&self) -> String {
         self.epilogue.describe(format_args!("depthwise {:?}", [self.slides[0].taps, self.slides[1].taps]))
@@ -265,15 +273,25 @@ impl Kernel for Depthwise {
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let image = Image::of(frame, &self.slides, self.flip);
         let Image { down, across, channels, .. } = image;
-        let (bands, pieces) = (down.outputs.div_ceil(self.quads.band), Split::at_most(across.outputs, 1, self.pixels));
+        let (bands, pieces) =
+            (self.bands(down.outputs, frame.team.size()), Split::at_most(across.outputs, 1, self.pixels));
         let cycles = frame.layouts[0].count() / self.set.lanes() * (self.taps.len() + self.epilogue.cycles());
         // SAFETY: the caller's promise.
         let zero_point = unsafe { frame.first::<u8>(2).read() } ^ self.flip;
-        frame.team.share(image.batch * bands * pieces.parts, cycles, &|tasks| {
+        frame.team.share(image.batch * bands.parts * pieces.parts, cycles, &|tasks| {
             let rows = frame.scratch(tasks.worker).cast::<u8>();
             let scratch = rows.add(self.quads.count * self.quad_bytes);
-            for (band, pixels) in tasks.map(|task| (task / pieces.parts, pieces.part(task % pieces.parts))) {
-                let (number, top) = (band / bands, band % bands * self.quads.band);
+            // Small layers would otherwise spend most of their time waiting for these, one line after another.
+            let (weights, totals) = (self.filters.pages.start::<u8>(), Ptr::of(&self.filters.totals));
+            (0..self.filters.pages.len().min(PIECE) / 64).for_each(|line| weights.add(64 * line).prefetch());
+            (0..channels.div_ceil(16)).for_each(|line| totals.add(16 * line).prefetch());
+            let lines = |task: usize| {
+                let (band, pixels) = (task / pieces.parts, pieces.part(task % pieces.parts));
+                chunks(bands.part(band % bands.parts), self.quads.band)
+                    .map(move |lines| (band / bands.parts, lines, pixels.clone()))
+            };
+            for (number, lines, pixels) in tasks.flat_map(lines) {
+                let top = lines.start;
                 let row = |tap: usize| {
                     let y = down.position(top, tap);
                     (tap < self.quads.used && y < image.height).then(|| image.pixel(number, y, 0))
@@ -286,7 +304,7 @@ impl Kernel for Depthwise {
                             (std::array::from_fn(|at| row(4 * quad + at)), rows.add(quad * self.quad_bytes));
                         with_integers!(self.set, |ints| interleave(ints, &image, four, columns, zero_point, to));
                     }
-                    for shift in 0..self.quads.band.min(down.outputs - top) {
+                    for shift in 0..lines.len() {
                         let line = Line {
                             rows,
                             step: 4 * channels * across.stride,

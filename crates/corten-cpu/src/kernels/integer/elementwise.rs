@@ -33,11 +33,12 @@ pub(super) enum Parameter {
 pub(super) enum Elementwise {
     /// Any function from one byte to another.
     Table(Box<[u8; 256]>),
-    /// A weighted sum of two inputs of unsigned bytes.
+    /// A weighted sum of two inputs of unsigned bytes, with `shift` bits after the point.
     Sum {
         inputs: [usize; 2],
-        weights: [f32; 2],
-        offset: f32,
+        weights: [i16; 2],
+        offset: i32,
+        shift: i32,
         narrowing: Narrowing,
     },
     /// `round(input / scale) + zero_point`.
@@ -78,12 +79,22 @@ impl Elementwise {
         let lines = Line::of_terms(expr, &[Known::Nothing, Known::Nothing]);
         let (line, narrowing) = Narrowing::of(expr, &lines, 512.0)?;
         let [(a, first), (b, second)] = &line.weights[..] else { return None };
-        let bias = |input: usize, weight: f64| weight * f64::from(flip(inputs[input].0));
-        let offset = line.offset[0] + f64::from(narrowing.flip) - bias(*a, first[0]) - bias(*b, second[0]);
-        Some(Self::Sum {
+        // The weights keep 15 bits. Where that leaves fewer than 12 after the point, errors would show.
+        let shift = (14 - first[0].abs().max(second[0].abs()).log2().floor().clamp(-4.0, 9.0) as i32).min(18);
+        let unit = f64::from(1 << shift);
+        let [weights @ .., offset] =
+            [first[0], second[0], line.offset[0] + f64::from(narrowing.flip) + 0.5].map(|x| x * unit);
+        let rounded = weights.map(|weight| weight.round() as i16);
+        // The sum is exact for inputs in the middle of their range.
+        let middle = |at: usize, input: usize| {
+            weights[at] * f64::from(128 - flip(inputs[input].0)) - f64::from(rounded[at]) * 128.0
+        };
+        let offset = (offset + middle(0, *a) + middle(1, *b)).round();
+        (shift >= 12 && offset.abs() < 2e9).then_some(Self::Sum {
             inputs: [*a, *b],
-            weights: [first[0] as f32, second[0] as f32],
-            offset: offset as f32,
+            weights: rounded,
+            offset: offset as i32,
+            shift,
             narrowing,
         })
     }
@@ -202,26 +213,17 @@ impl Block<'_> {
                             |row, column, count| ints.look_up(ints.load_first(input.at(row, column), count), &table),
                         );
                     }
-                    Elementwise::Sum { inputs: [a, b], weights, offset, narrowing } => {
-                        let inputs = [self.inputs[a], self.inputs[b]].map(|plane| (bytes_of(plane), flip(plane.dtype)));
+                    Elementwise::Sum { inputs: [a, b], weights, offset, shift, narrowing } => {
+                        let [a, b] = [self.inputs[a], self.inputs[b]];
+                        let flips = [ints.splat_byte(flip(a.dtype)), ints.splat_byte(flip(b.dtype))];
+                        let (a, b) = (bytes_of(a), bytes_of(b));
                         self.fill(
                             ints,
                             #[inline(always)]
                             |row, column, count| {
-                                let (mut sums, mut steps) = ([floats.splat(offset); 4], [ints.splat(0); 4]);
-                                for ((input, flip), weight) in inputs.into_iter().zip(weights) {
-                                    let lanes = ints.unpack(
-                                        ints.xor(ints.load_first(input.at(row, column), count), ints.splat_byte(flip)),
-                                    );
-                                    for part in 0..4 {
-                                        sums[part] =
-                                            ints.to_floats(lanes[part]).mul_add(floats.splat(weight), sums[part]);
-                                    }
-                                }
-                                for part in 0..4 {
-                                    steps[part] = ints.round(sums[part]);
-                                }
-                                narrowing.apply(ints, steps)
+                                let a = ints.xor(ints.load_first(a.at(row, column), count), flips[0]);
+                                let b = ints.xor(ints.load_first(b.at(row, column), count), flips[1]);
+                                narrowing.limit(ints, ints.mix([a, b], weights, offset, shift))
                             },
                         );
                     }

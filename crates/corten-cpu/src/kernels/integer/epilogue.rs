@@ -24,8 +24,9 @@ pub(super) struct Epilogue {
     form: Form,
     scales: Vec<f32>,
     offsets: Vec<f32>,
-    /// The number of the step's operand that multiplies the scales.
+    /// The numbers of the step's operands that multiply the scales, and that are added to real results.
     factors: Option<usize>,
+    addend: Option<usize>,
     stages: Vec<Stage>,
 }
 
@@ -71,7 +72,7 @@ impl Epilogue {
         let form = if graph.dtype(product).is_float() { Form::Floats } else { Form::Sums };
         let (set, scales, offsets) = (super::set_of(lowering), vec![1.0; padded], vec![0.0; padded]);
         let (mut epilogue, mut computed) =
-            (Self { set, form, scales, offsets, factors: None, stages: Vec::new() }, product);
+            (Self { set, form, scales, offsets, factors: None, addend: None, stages: Vec::new() }, product);
         for &map in maps {
             let (node, mut expr) = (&graph[map], Some(expr_of(graph, map).clone()));
             let layouts: Option<Vec<Layout>> =
@@ -93,8 +94,10 @@ impl Epilogue {
                 Ok(operands.len())
             };
             if let Some((line, form)) = leading {
+                let (weights, addend) = line.parts(own).expect("the line was chosen for its parts");
+                epilogue.addend = addend.map(&mut operand).transpose()?;
                 let shift = if let Form::Bytes(narrowing) = form { f64::from(narrowing.flip) } else { 0.0 };
-                epilogue.scales = (0..padded).map(|column| line::at(&line.weights[0].1, column) as f32).collect();
+                epilogue.scales = (0..padded).map(|column| line::at(weights, column) as f32).collect();
                 epilogue.offsets = (0..padded).map(|column| (line::at(&line.offset, column) + shift) as f32).collect();
                 (epilogue.form, epilogue.factors) = (form, line.factor.map(&mut operand).transpose()?);
             }
@@ -128,7 +131,8 @@ impl Epilogue {
 
     /// Each element of such an operand is read just before the result's is written, and by nothing later.
     pub fn may_overwrite(&self, operand: usize) -> bool {
-        self.stages.iter().flat_map(|stage| stage.inputs.iter().flatten()).any(|&(own, _)| own == operand)
+        self.addend == Some(operand)
+            || self.stages.iter().flat_map(|stage| stage.inputs.iter().flatten()).any(|&(own, _)| own == operand)
     }
 
     /// The bytes of scratch memory that a block of this many elements needs.
@@ -161,6 +165,11 @@ impl Epilogue {
                 Plane { start, dtype, down: columns.len() as isize, across: 1 }
             }
         };
+        // A panel's part of a residual is a line from each row, which the processor does not foresee.
+        let residuals = self.stages.iter().flat_map(|stage| stage.inputs.iter().flatten());
+        for residual in residuals.map(|&(operand, dtype)| plane(operand, dtype)).filter(|plane| plane.dtype.is_byte()) {
+            (0..rows.len() as isize).for_each(|row| residual.start.offset(row * residual.down).prefetch());
+        }
         let mut block = place(0, self.form.dtype());
         let factors = self.factors.map(|operand| plane(operand, DType::F32));
         compute(&Sink {
@@ -168,6 +177,10 @@ impl Epilogue {
             form: self.form,
             scales: Ptr::of(&self.scales).add(columns.start),
             offsets: Ptr::of(&self.offsets).add(columns.start),
+            addend: self
+                .addend
+                .map(|operand| plane(operand, DType::F32))
+                .map(|plane| Rows { start: plane.start.cast(), stride: plane.down }),
             factors: factors.map(|plane| (plane.start.cast(), plane.across != 0)),
         });
         for (number, stage) in self.stages.iter().enumerate() {
@@ -207,10 +220,14 @@ fn split(
         });
     }
     let lines = Line::of_terms(expr, &known);
-    let is_own = |line: &Line| matches!(line.weights[..], [(input, _)] if input == own);
-    if let Some((line, narrowing)) = Narrowing::of(expr, &lines, reach).filter(|(line, _)| is_own(line)) {
+    if let Some((line, narrowing)) = Narrowing::of(expr, &lines, reach)
+        && let Some((_, None)) = line.parts(own)
+    {
         return Ok(Some((line.clone(), Form::Bytes(narrowing), None)));
     }
+    let is_addable =
+        |other: usize| graph.dtype(graph[map].inputs[other]) == DType::F32 && layouts[other].strides[1].is(1);
+    let is_own = |line: &Line| line.parts(own).is_some_and(|(_, addend)| addend.is_none_or(is_addable));
     Ok(lines.into_iter().enumerate().rev().find_map(|(cut, line)| {
         let line = line.filter(|line| is_own(line) && line.is_plain() && expr.dtype(cut) == DType::F32)?;
         Some((line, Form::Floats, if cut == expr.result() { None } else { Some(rest_of(expr, cut, own)?) }))

@@ -95,7 +95,7 @@ impl Image {
     /// Writes the patch of each of the result's `pixels` as a row of unsigned bytes, with `fill` for padding.
     ///
     /// # Safety
-    /// The pixels are the result's. The rows, and a register after them, are this thread's to write.
+    /// The pixels are the result's. The rows, and 64 bytes after them, are this thread's to write.
     pub unsafe fn copy_patches<I: Integers>(self, ints: I, pixels: Range<usize>, fill: u8, to: Rows<u8>) {
         let Self { down, across, channels, .. } = self;
         // SAFETY: the caller's promise; only pixels inside the image are read.
@@ -103,7 +103,8 @@ impl Image {
             #[inline(always)]
             move || unsafe {
                 let (flip, fill) = (ints.splat_byte(self.flip), ints.splat_byte(fill));
-                let is_run = across.taps == 1 || (across.dilation == 1 && self.strides[2] == channels as isize);
+                let is_dense = self.strides[2] == channels as isize;
+                let is_run = across.taps == 1 || (across.dilation == 1 && is_dense);
                 let (run, line) = (across.taps * channels, pixels.start / across.outputs);
                 let (mut image, mut row, mut column) =
                     (line / down.outputs, line % down.outputs, pixels.start % across.outputs);
@@ -116,8 +117,16 @@ impl Image {
                         let (patch, x) = (patches.at(pixel, 0), across.position(column + pixel, 0));
                         if is_inside && x < self.width && x + across.taps <= self.width {
                             let (corner, step) = (self.pixel(image, top, x), down.dilation as isize * self.strides[1]);
-                            for tap in 0..down.taps {
-                                copy_flipped(ints, corner.offset(tap as isize * step), patch.add(tap * run), run, flip);
+                            // A short run moves faster with the pixels after it, as long as the line has them.
+                            let is_short = run <= 32 && is_dense && (self.width - x) * channels >= 32;
+                            for (from, to) in
+                                (0..down.taps).map(|tap| (corner.offset(tap as isize * step), patch.add(tap * run)))
+                            {
+                                match run {
+                                    ..=16 if is_short => copy_whole::<16>(from, to, self.flip),
+                                    _ if is_short => copy_whole::<32>(from, to, self.flip),
+                                    _ => copy_flipped(ints, from, to, run, flip),
+                                }
                             }
                             continue;
                         }
@@ -139,6 +148,18 @@ impl Image {
                 }
             },
         );
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_whole<const N: usize>(from: Ptr<u8>, to: Ptr<u8>, flip: u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut bytes = from.cast::<[u8; N]>().read();
+        for byte in &mut bytes {
+            *byte ^= flip;
+        }
+        to.cast().write(bytes);
     }
 }
 

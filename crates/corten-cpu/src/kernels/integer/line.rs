@@ -14,11 +14,11 @@ pub(super) enum Known {
     Shared,
 }
 
-/// `clamp(round(Σ weight * input * factor + offset))`.
+/// `clamp(round(Σ weight * input + offset))`.
 #[derive(Clone)]
 pub(super) struct Line {
     pub weights: Vec<(usize, Row)>,
-    /// A [shared](Known::Shared) input.
+    /// A [shared](Known::Shared) input that multiplies the first weight.
     pub factor: Option<usize>,
     pub offset: Row,
     pub is_rounded: bool,
@@ -55,7 +55,10 @@ impl Line {
                 }),
                 Term::Binary(Binary::Mul, a, b) if is_shared(a) || is_shared(b) => {
                     let (line, shared) = if is_shared(b) { (lines[a].clone()?, b) } else { (lines[b].clone()?, a) };
-                    let is_free = line.is_plain() && line.factor.is_none() && line.offset.iter().all(|&x| x == 0.0);
+                    let is_free = line.is_plain()
+                        && line.weights.len() == 1
+                        && line.factor.is_none()
+                        && line.offset.iter().all(|&x| x == 0.0);
                     is_free.then_some(Self { factor: Some(lines[shared].as_ref()?.weights[0].0), ..line })
                 }
                 Term::Binary(op, a, b) => lines[a].clone()?.apply(op, lines[b].clone()?),
@@ -68,6 +71,22 @@ impl Line {
 
     fn constant(offset: Row) -> Self {
         Self { weights: Vec::new(), factor: None, offset, is_rounded: false, limits: UNLIMITED }
+    }
+
+    /// The weights of the input `own`, and another input that is added as it is, if the line has no more than that.
+    pub fn parts(&self, own: usize) -> Option<(&Row, Option<usize>)> {
+        match &self.weights[..] {
+            [(input, row)] if *input == own => Some((row, None)),
+            [(input, row), (other, one)] if *input == own && *other != own && *one == [1.0] => {
+                Some((row, Some(*other)))
+            }
+            [(other, one), (input, row)]
+                if *input == own && *other != own && *one == [1.0] && self.factor.is_none() =>
+            {
+                Some((row, Some(*other)))
+            }
+            _ => None,
+        }
     }
 
     pub fn is_plain(&self) -> bool {
@@ -101,8 +120,10 @@ impl Line {
         if !self.is_plain() {
             let shift = self.number(&other)?;
             self.limits = self.limits.map(|limit| limit + shift);
-        } else if !other.is_plain() || other.factor.is_some() || (self.factor.is_some() && !other.weights.is_empty()) {
+        } else if !other.is_plain() || (self.factor.is_some() && other.factor.is_some()) {
             return None;
+        } else if other.factor.is_some() {
+            return other.plus(self);
         }
         self.weights.extend(other.weights);
         Some(Self { offset: combine(&self.offset, &other.offset, |a, b| a + b), ..self })

@@ -12,8 +12,10 @@ mod pool;
 mod product;
 mod range;
 mod sink;
+mod sum;
 mod tile;
 mod weights;
+mod winograd;
 
 use corten_ir::{DType, Graph, Op, Reduction, Result, Value};
 
@@ -58,7 +60,10 @@ fn follower<S: Simd>(lowering: &Lowering<S>, map: Value) -> Option<Value> {
 /// Whether the kernel of `value`'s only user might compute `value` too.
 pub(super) fn may_fuse_into_user<S: Simd>(lowering: &Lowering<S>, value: Value) -> bool {
     let is_product = matches!(lowering.graph[value].op, Op::IntegerProduct(_));
-    (is_product && lowering.uses.epilogue(lowering.graph, value).is_some()) || follower(lowering, value).is_some()
+    let is_summed = |user: Value| sum::summed_bytes(lowering.graph, user).is_some();
+    (is_product && lowering.uses.epilogue(lowering.graph, value).is_some())
+        || follower(lowering, value).is_some()
+        || lowering.uses.only_user(value).is_some_and(is_summed)
 }
 
 /// Adds the steps that compute `value`, if it is these kernels' to compute.
@@ -67,6 +72,9 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value) -> Result
     match &node.op {
         Op::IntegerProduct(_) => lower_product(lowering, value, &[]),
         Op::Pool { window, .. } if supports(lowering.graph, value) => pool::lower(lowering, value, window),
+        Op::Reduce { .. } if let Some(bytes) = sum::summed_bytes(lowering.graph, value) => {
+            sum::lower(lowering, value, bytes)
+        }
         Op::Reduce { .. } => range::lower(lowering, value),
         Op::Map(_) => {
             let leads = |&input: &Value| follower(lowering, input) == Some(value) && !lowering.is_done(input);
@@ -88,6 +96,7 @@ fn lower_product<S: Simd>(lowering: &mut Lowering<S>, value: Value, maps: &[Valu
         Op::Conv { window, groups } if *groups > 1 && depthwise::has_one_filter_each(graph, value, *groups) => {
             depthwise::lower(lowering, value, window, maps)
         }
+        Op::Conv { window, groups: 1 } if winograd::lower(lowering, value, window, maps)? => Ok(()),
         Op::Conv { window, groups } => product::lower(lowering, value, Some(window), *groups, maps),
         _ => product::lower(lowering, value, None, 1, maps),
     }

@@ -88,7 +88,9 @@ impl Product {
             self.groups * columns.div_ceil(self.set.panel()),
         );
         // A thread that keeps to its own rows finds them in its cache, but must read all the weights.
-        let by_rows = rows >= threads * if self.pitch() * columns <= SMALL_WEIGHTS { 2 * unit } else { 8 * unit };
+        let is_uneven = tasks % threads != 0 && tasks < 8 * threads;
+        let by_rows =
+            rows >= threads * if self.pitch() * columns <= SMALL_WEIGHTS || is_uneven { 2 * unit } else { 8 * unit };
         Split::new(rows, unit, if by_rows || tasks < threads { bands.next_multiple_of(threads) } else { bands })
     }
 
@@ -225,20 +227,29 @@ impl Kernel for Product {
         let padded = columns.next_multiple_of(self.set.lanes());
         let cycles =
             self.groups * rows.max(TILE_ROWS) * padded / self.set.lanes() * (self.depth / 8 + self.epilogue.cycles());
-        frame.team.share(bands.parts * self.groups * panels, cycles, &|tasks| {
+        // With bands enough to share out, a task is all panels of one.
+        let pieces = if bands.parts * self.groups >= 8 * frame.team.size() { 1 } else { panels };
+        frame.team.share(bands.parts * self.groups * pieces, cycles, &|tasks| {
             let (scratch, mut prepared) = (frame.scratch(tasks.worker).cast::<u8>(), None);
-            for (band, first) in tasks.map(|task| (task / panels, task % panels * wide)) {
+            for (band, first) in tasks.map(|task| (task / pieces, task % pieces * wide)) {
                 let (group, rows) = (band % self.groups, bands.part(band / self.groups));
                 let image = Image { start: whole.start.add(group * channels), channels, ..whole };
-                let panel = self.packed.pages.start::<u8>().add((group * padded + first) * self.pitch());
-                let columns = group * columns + first..group * columns + columns.min(first + wide);
                 // SAFETY: the caller's promise; each task has its own block of the result.
                 unsafe {
                     let left = match prepared {
                         Some((known, left)) if known == band => left,
                         _ => prepared.insert((band, self.prepare_band(frame, image, rows.clone(), scratch))).1,
                     };
-                    self.panel(frame, left, rows, (panel, columns), scratch);
+                    for own in chunks(first..if pieces == 1 { columns } else { columns.min(first + wide) }, wide) {
+                        let panel = self.packed.pages.start::<u8>().add((group * padded + own.start) * self.pitch());
+                        self.panel(
+                            frame,
+                            left,
+                            rows.clone(),
+                            (panel, group * columns + own.start..group * columns + own.end),
+                            scratch,
+                        );
+                    }
                 }
             }
         });

@@ -34,8 +34,12 @@ impl Narrowing {
 
     #[inline(always)]
     pub fn apply<I: Integers>(self, ints: I, steps: [I::W; 4]) -> I::W {
-        let limited =
-            ints.min_bytes(ints.max_bytes(ints.pack(steps), ints.splat_byte(self.low)), ints.splat_byte(self.high));
+        self.limit(ints, ints.pack(steps))
+    }
+
+    #[inline(always)]
+    pub fn limit<I: Integers>(self, ints: I, bytes: I::W) -> I::W {
+        let limited = ints.min_bytes(ints.max_bytes(bytes, ints.splat_byte(self.low)), ints.splat_byte(self.high));
         ints.xor(limited, ints.splat_byte(self.flip))
     }
 }
@@ -71,12 +75,15 @@ pub(super) struct Sink {
     pub offsets: Ptr<f32>,
     /// What multiplies the scales in this call, and whether it differs from column to column.
     pub factors: Option<(Ptr<f32>, bool)>,
+    /// A residual, for real results.
+    pub addend: Option<Rows>,
 }
 
 /// A sink's constants for some columns, in `N` vectors.
 pub(super) struct Columns<I: Integers, const N: usize> {
     ints: I,
     result: Rows<u8>,
+    addend: Option<Rows>,
     form: Form,
     count: usize,
     scales: [Floats<I>; N],
@@ -92,6 +99,7 @@ impl Sink {
         let (mut scales, mut offsets) = ([floats.splat(0.0); N], [floats.splat(0.0); N]);
         for vector in 0..N {
             let (column, lanes) = (first + vector * I::LANES, I::LANES.min(count - vector * I::LANES));
+            [self.scales, self.offsets].into_iter().for_each(|row| row.add(column + 2 * N * I::LANES).prefetch());
             // SAFETY: the caller's promise.
             unsafe {
                 (scales[vector], offsets[vector]) =
@@ -107,7 +115,15 @@ impl Sink {
             }
         }
         let size = if let Form::Bytes(_) = self.form { 1 } else { 4 };
-        Columns { ints, result: self.result.from(0, first * size), form: self.form, count, scales, offsets }
+        Columns {
+            ints,
+            result: self.result.from(0, first * size),
+            addend: self.addend.map(|addend| addend.from(0, first)),
+            form: self.form,
+            count,
+            scales,
+            offsets,
+        }
     }
 }
 
@@ -126,10 +142,10 @@ impl<I: Integers, const N: usize> Columns<I, N> {
         let (ints, lanes) = (self.ints, self.count - (N - 1) * I::LANES);
         // Spelled out, since the sums stay in registers only if the rows are unrolled.
         macro_rules! each_row {
-            (|$sums:ident, $to:ident| $action:expr) => { each_row!(|$sums, $to| $action; 0 1 2 3 4 5 6 7) };
-            (|$sums:ident, $to:ident| $action:expr; $($row:literal)+) => {{$(
+            (|$sums:ident, $at:ident| $action:expr) => { each_row!(|$sums, $at| $action; 0 1 2 3 4 5 6 7) };
+            (|$sums:ident, $at:ident| $action:expr; $($row:literal)+) => {{$(
                 if let Some($sums) = sums.get($row) && $row < rows {
-                    let $to = self.result.at(first + $row, 0);
+                    let $at = first + $row;
                     $action;
                 }
             )+}};
@@ -137,7 +153,7 @@ impl<I: Integers, const N: usize> Columns<I, N> {
         // SAFETY: the caller's promise.
         unsafe {
             match self.form {
-                Form::Bytes(narrowing) => each_row!(|sums, to| {
+                Form::Bytes(narrowing) => each_row!(|sums, row| {
                     let mut steps = [ints.round(self.real(sums[0], 0)); 4];
                     for vector in 1..N {
                         steps[vector] = ints.round(self.real(sums[vector], vector));
@@ -145,15 +161,19 @@ impl<I: Integers, const N: usize> Columns<I, N> {
                     if N <= 2 {
                         (steps[2], steps[3]) = (steps[0], steps[1]);
                     }
-                    ints.store_first(to, narrowing.apply(ints, steps), self.count)
+                    ints.store_first(self.result.at(row, 0), narrowing.apply(ints, steps), self.count)
                 }),
-                Form::Floats => each_row!(|sums, to| for (vector, &sums) in sums.iter().enumerate() {
+                Form::Floats => each_row!(|sums, row| for (vector, &sums) in sums.iter().enumerate() {
                     let count = if vector + 1 < N { I::LANES } else { lanes };
-                    self.real(sums, vector).store_first(to.add(vector * I::BYTES).cast(), count);
+                    let mut real = self.real(sums, vector);
+                    if let Some(addend) = self.addend {
+                        real = real + ints.floats().load_first(addend.at(row, vector * I::LANES), count);
+                    }
+                    real.store_first(self.result.at(row, vector * I::BYTES).cast(), count);
                 }),
-                Form::Sums => each_row!(|sums, to| for (vector, &sums) in sums.iter().enumerate() {
+                Form::Sums => each_row!(|sums, row| for (vector, &sums) in sums.iter().enumerate() {
                     ints.store_first(
-                        to.add(vector * I::BYTES),
+                        self.result.at(row, vector * I::BYTES),
                         sums,
                         if vector + 1 < N { I::BYTES } else { 4 * lanes },
                     );

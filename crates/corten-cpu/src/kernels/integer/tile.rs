@@ -74,18 +74,19 @@ impl Block {
         ints.enter(
             #[inline(always)]
             move || unsafe {
-                let Self { left, rows, quads, panel, corrections, ahead: (mut ahead, step), .. } = *self;
+                let Self { left, rows, quads, panel, ahead: (mut ahead, step), .. } = *self;
                 let (columns, mut start) = (sink.columns::<I, N>(ints, 0, self.columns), [ints.splat(0); N]);
                 for (vector, start) in start.iter_mut().enumerate() {
+                    self.totals.add((2 * N + vector) * I::LANES).prefetch();
                     *start = ints.mul(
                         ints.load(self.totals.add(vector * I::LANES).cast()),
                         ints.splat(-i32::from(self.zero_point)),
                     );
                 }
-                let mut row = first;
+                let (mut row, is_corrected) = (first, self.corrections.iter().any(Option::is_some));
                 while row + R <= rows {
                     let mut sums = [start; R];
-                    for correction in corrections.iter().flatten() {
+                    for correction in self.corrections[..2 * usize::from(is_corrected)].iter().flatten() {
                         for (index, sums) in sums.iter_mut().enumerate() {
                             let factor = ints.splat(correction.rows.add(row + index).read());
                             for (vector, sum) in sums.iter_mut().enumerate() {

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use corten_ir::{Result, Strided, Tensor, Value};
+use corten_ir::{Result, Strided, Value};
 
 use super::flip;
 use crate::axes::Axes;
@@ -22,8 +22,8 @@ pub(super) struct Packed {
 }
 
 /// A product's weights as a matrix of signed bytes.
-pub(super) struct Matrix {
-    tensor: Tensor,
+pub(super) struct Matrix<'a> {
+    bytes: &'a [u8],
     flip: u8,
     /// Where each row starts.
     rows: Vec<isize>,
@@ -55,19 +55,20 @@ pub(super) fn prepare<S: Simd, T: Send + Sync + 'static>(
         let zero_point = |column: usize| i32::from((zeros.bytes()[along.position(column) as usize] ^ flip) as i8);
         let zero_points = (0..layout.shape[depth_rank]).map(zero_point).collect();
         let rows = (0..depth.count()).map(|row| layout.offset + depth.offset(row)).collect();
-        let matrix = Matrix { tensor, flip, rows, across: layout.strides[depth_rank], zero_points };
-        pack(&matrix).inspect(|_| matrix.tensor.release())
+        let matrix = Matrix { bytes: tensor.bytes(), flip, rows, across: layout.strides[depth_rank], zero_points };
+        pack(&matrix).inspect(|_| tensor.release())
     })
 }
 
-impl Matrix {
+impl Matrix<'_> {
     pub fn columns(&self) -> usize {
         self.zero_points.len()
     }
 
     /// A weight less its zero point.
+    #[inline]
     pub fn centered(&self, row: usize, column: usize) -> i32 {
-        let byte = self.tensor.bytes()[(self.rows[row] + column as isize * self.across) as usize];
+        let byte = self.bytes[(self.rows[row] + column as isize * self.across) as usize];
         i32::from((byte ^ self.flip) as i8) - self.zero_points[column]
     }
 
@@ -78,27 +79,26 @@ impl Matrix {
         let (panels, padded) = (each.div_ceil(set.panel()), each.next_multiple_of(set.lanes()));
         let pages = lowering.shared.slab.take(groups * padded * depth)?;
         let mut totals = vec![0; self.columns() + MOST_LANES];
-        let (all_totals, bytes) = (Ptr::of_mut(&mut totals), self.tensor.bytes());
+        let (all_totals, bytes) = (Ptr::of_mut(&mut totals), self.bytes);
+        let is_run = self.rows.windows(2).all(|pair| pair[1] == pair[0] + 1);
         Team::gather(lowering.shared.threads).share(groups * panels, pages.len(), &|tasks| {
+            let mut taps = vec![0; depth];
             for (group, first) in tasks.map(|task| (task / panels, task % panels * set.panel())) {
                 let (width, count) = (set.panel().min(padded - first), set.panel().min(each - first));
                 let start = pages.start::<u8>().add((group * padded + first) * depth);
                 // SAFETY: the panel lies inside the pages, and is this task's alone.
                 let panel = unsafe { std::slice::from_raw_parts_mut(start.span(width * depth), width * depth) };
-                let (first, mut sums) = (group * each + first, [0; 4 * MOST_LANES]);
-                for (rows, quads) in self.rows.chunks(4).zip(panel.chunks_mut(4 * width)) {
-                    for ((quad, sum), column) in
-                        quads.as_chunks_mut::<4>().0.iter_mut().zip(&mut sums).zip(first..first + count)
-                    {
-                        let read = |at: usize| {
-                            rows.get(at)
-                                .map_or(0, |row| bytes[(row + column as isize * self.across) as usize] ^ self.flip)
-                        };
-                        *quad = std::array::from_fn(read);
-                        *sum += quad.iter().map(|&byte| i32::from(byte as i8)).sum::<i32>();
+                for (index, column) in (group * each + first..).take(count).enumerate() {
+                    let own = &mut taps[..self.rows.len()];
+                    let start = |row: isize| (row + column as isize * self.across) as usize;
+                    match is_run {
+                        true => own.copy_from_slice(&bytes[start(self.rows[0])..][..self.rows.len()]),
+                        false => own.iter_mut().zip(&self.rows).for_each(|(tap, &row)| *tap = bytes[start(row)]),
                     }
-                }
-                for (column, sum) in (first..first + count).zip(sums) {
+                    own.iter_mut().for_each(|tap| *tap ^= self.flip);
+                    let sum: i32 = own.iter().map(|&tap| i32::from(tap as i8)).sum();
+                    let slots = panel.as_chunks_mut::<4>().0[index..].chunks_mut(width);
+                    slots.zip(taps.as_chunks().0).for_each(|(slots, quad)| slots[0] = *quad);
                     // SAFETY: the column is this task's alone.
                     unsafe { all_totals.add(column).write(sum - self.rows.len() as i32 * self.zero_points[column]) };
                 }

@@ -49,6 +49,25 @@ impl<const VNNI: bool> Integers for Avx2<VNNI> {
         }
         fn add(self, a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
         fn mul(self, a: __m256i, b: __m256i) -> __m256i { _mm256_mullo_epi32(a, b) }
+        fn shift_right(self, lanes: __m256i, bits: i32) -> __m256i { _mm256_srav_epi32(lanes, self.splat(bits)) }
+        fn to_shorts(self, bytes: __m256i) -> __m256i { _mm256_cvtepu8_epi16(_mm256_castsi256_si128(bytes)) }
+        fn add_shorts(self, a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi16(a, b) }
+        fn mul_shorts(self, shorts: __m256i, factor: i16) -> __m256i {
+            _mm256_mullo_epi16(shorts, _mm256_set1_epi16(factor))
+        }
+        fn dot_shorts(self, sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
+            if VNNI { _mm256_dpwssd_avx_epi32(sums, a, b) } else { self.add(sums, _mm256_madd_epi16(a, b)) }
+        }
+        fn mix(self, bytes: [__m256i; 2], weights: [i16; 2], offset: i32, shift: i32) -> __m256i {
+            let (zero, weights) = (self.splat(0), self.splat(std::mem::transmute::<[i16; 2], i32>(weights)));
+            let mut halves = [_mm256_unpacklo_epi8(bytes[0], bytes[1]), _mm256_unpackhi_epi8(bytes[0], bytes[1])];
+            for half in &mut halves {
+                let low = self.dot_shorts(self.splat(offset), _mm256_unpacklo_epi8(*half, zero), weights);
+                let high = self.dot_shorts(self.splat(offset), _mm256_unpackhi_epi8(*half, zero), weights);
+                *half = _mm256_packs_epi32(self.shift_right(low, shift), self.shift_right(high, shift));
+            }
+            _mm256_packus_epi16(halves[0], halves[1])
+        }
         fn xor(self, a: __m256i, b: __m256i) -> __m256i { _mm256_xor_si256(a, b) }
         fn min_bytes(self, a: __m256i, b: __m256i) -> __m256i { _mm256_min_epu8(a, b) }
         fn max_bytes(self, a: __m256i, b: __m256i) -> __m256i { _mm256_max_epu8(a, b) }

@@ -64,6 +64,25 @@ impl<const VNNI: bool> Integers for Avx512<VNNI> {
         }
         fn add(self, a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
         fn mul(self, a: __m512i, b: __m512i) -> __m512i { _mm512_mullo_epi32(a, b) }
+        fn shift_right(self, lanes: __m512i, bits: i32) -> __m512i { _mm512_srav_epi32(lanes, self.splat(bits)) }
+        fn to_shorts(self, bytes: __m512i) -> __m512i { _mm512_cvtepu8_epi16(_mm512_castsi512_si256(bytes)) }
+        fn add_shorts(self, a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
+        fn mul_shorts(self, shorts: __m512i, factor: i16) -> __m512i {
+            _mm512_mullo_epi16(shorts, _mm512_set1_epi16(factor))
+        }
+        fn dot_shorts(self, sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            if VNNI { _mm512_dpwssd_epi32(sums, a, b) } else { self.add(sums, _mm512_madd_epi16(a, b)) }
+        }
+        fn mix(self, bytes: [__m512i; 2], weights: [i16; 2], offset: i32, shift: i32) -> __m512i {
+            let (zero, weights) = (self.splat(0), self.splat(std::mem::transmute::<[i16; 2], i32>(weights)));
+            let mut halves = [_mm512_unpacklo_epi8(bytes[0], bytes[1]), _mm512_unpackhi_epi8(bytes[0], bytes[1])];
+            for half in &mut halves {
+                let low = self.dot_shorts(self.splat(offset), _mm512_unpacklo_epi8(*half, zero), weights);
+                let high = self.dot_shorts(self.splat(offset), _mm512_unpackhi_epi8(*half, zero), weights);
+                *half = _mm512_packs_epi32(self.shift_right(low, shift), self.shift_right(high, shift));
+            }
+            _mm512_packus_epi16(halves[0], halves[1])
+        }
         fn xor(self, a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
         fn min_bytes(self, a: __m512i, b: __m512i) -> __m512i { _mm512_min_epu8(a, b) }
         fn max_bytes(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epu8(a, b) }

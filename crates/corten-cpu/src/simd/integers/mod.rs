@@ -45,6 +45,22 @@ pub(crate) trait Integers: Copy + Send + Sync + 'static {
 
     fn mul(self, a: Self::W, b: Self::W) -> Self::W;
 
+    /// Keeps each lane's sign.
+    fn shift_right(self, lanes: Self::W, bits: i32) -> Self::W;
+
+    /// The first half of the bytes, unsigned, as `int16`.
+    fn to_shorts(self, bytes: Self::W) -> Self::W;
+
+    fn add_shorts(self, a: Self::W, b: Self::W) -> Self::W;
+
+    fn mul_shorts(self, shorts: Self::W, factor: i16) -> Self::W;
+
+    /// Adds to each lane the products of its two `int16` in `a` and in `b`, wrapping.
+    fn dot_shorts(self, sums: Self::W, a: Self::W, b: Self::W) -> Self::W;
+
+    /// `(a * weights[0] + b * weights[1] + offset) >> shift` for each pair of unsigned bytes, saturated to one.
+    fn mix(self, bytes: [Self::W; 2], weights: [i16; 2], offset: i32, shift: i32) -> Self::W;
+
     fn xor(self, a: Self::W, b: Self::W) -> Self::W;
 
     fn min_bytes(self, a: Self::W, b: Self::W) -> Self::W;

@@ -37,6 +37,16 @@ fn from_lanes(lane: impl Fn(usize) -> i32) -> [u8; 16] {
     bytemuck::cast::<[i32; 4], _>(from_fn(lane))
 }
 
+#[inline(always)]
+fn shorts(bytes: [u8; 16]) -> [i16; 8] {
+    bytemuck::cast(bytes)
+}
+
+#[inline(always)]
+fn from_shorts(short: impl Fn(usize) -> i16) -> [u8; 16] {
+    bytemuck::cast::<[i16; 8], _>(from_fn(short))
+}
+
 /// Marks each method for inlining.
 macro_rules! inlined {
     ($($method:item)+) => {$( #[inline(always)] $method )+};
@@ -59,6 +69,20 @@ impl Integers for Portable {
         }
         fn add(self, a: Self::W, b: Self::W) -> Self::W { from_lanes(|lane| lanes(a)[lane].wrapping_add(lanes(b)[lane])) }
         fn mul(self, a: Self::W, b: Self::W) -> Self::W { from_lanes(|lane| lanes(a)[lane].wrapping_mul(lanes(b)[lane])) }
+        fn shift_right(self, bytes: Self::W, bits: i32) -> Self::W { from_lanes(|lane| lanes(bytes)[lane] >> bits) }
+        fn to_shorts(self, bytes: Self::W) -> Self::W { from_shorts(|at| bytes[at].into()) }
+        fn add_shorts(self, a: Self::W, b: Self::W) -> Self::W {
+            from_shorts(|at| shorts(a)[at].wrapping_add(shorts(b)[at]))
+        }
+        fn mul_shorts(self, a: Self::W, factor: i16) -> Self::W { from_shorts(|at| shorts(a)[at].wrapping_mul(factor)) }
+        fn dot_shorts(self, sums: Self::W, a: Self::W, b: Self::W) -> Self::W {
+            let product = |at: usize| i32::from(shorts(a)[at]) * i32::from(shorts(b)[at]);
+            self.add(sums, from_lanes(|lane| product(2 * lane).wrapping_add(product(2 * lane + 1))))
+        }
+        fn mix(self, bytes: [Self::W; 2], weights: [i16; 2], offset: i32, shift: i32) -> Self::W {
+            let term = |input: usize, at: usize| i32::from(bytes[input][at]) * i32::from(weights[input]);
+            from_fn(|at| ((term(0, at) + term(1, at) + offset) >> shift).clamp(0, 255) as u8)
+        }
         fn xor(self, a: Self::W, b: Self::W) -> Self::W { from_fn(|at| a[at] ^ b[at]) }
         fn min_bytes(self, a: Self::W, b: Self::W) -> Self::W { from_fn(|at| a[at].min(b[at])) }
         fn max_bytes(self, a: Self::W, b: Self::W) -> Self::W { from_fn(|at| a[at].max(b[at])) }

@@ -116,6 +116,9 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
     let mut memory = op.state(graph, inputs.states + 1, &[batch.clone(), width.clone()])?;
     let projected = times(graph, x, weights)?;
     let projected = if norms.is_some() { projected } else { graph.compute(projected + bias)? };
+    // The integer kernel holds this part of each gate in 16 bits, 12 of them after the point.
+    let limit = if norms.is_none() && op.spec(inputs.states)?.is_quantized() { 8.0 } else { 0.0 };
+    let projected = graph.compute(clipped(projected.into(), limit))?;
     let (sigmoid, activation) = (|x: Value| x.apply(Unary::Sigmoid), |x: Value| fused(op, x));
 
     let sequence;
