@@ -51,8 +51,10 @@ def test_agrees_with_litert(path):
 
     # Each flip of a last bit grows from layer to layer, so a quantised model has no single right answer.
     own_spread = max(distance(other, answers[0]) for other in answers)
+    # Where XNNPACK is the only judge, it is itself up to 2.1e-4 from sums in float64.
+    float_limit = 3e-4 if "Convolution2DTransposeBias" in model.operators else 2e-4
     is_quantized = any(port.dtype.kind != "f" for port in model.inputs) or "dynrange" in path.stem
-    assert distance(got, answers[0]) <= (max(2 * own_spread, 0.04) if is_quantized else max(own_spread, 2e-4))
+    assert distance(got, answers[0]) <= (max(2 * own_spread, 0.04) if is_quantized else max(own_spread, float_limit))
 
     if model.inputs[0].dtype.itemsize == 1 and not model.is_stateful:
         # Boxes are decoded in floats.
