@@ -1,4 +1,4 @@
-"""Holds each operator to LiteRT, on every backend that this machine has."""
+"""Holds each operator to LiteRT."""
 
 import re
 from pathlib import Path

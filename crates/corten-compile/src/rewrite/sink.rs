@@ -6,7 +6,8 @@ use corten_ir::{Dim, Graph, Layout, Op, Result, Type, Value};
 
 /// Recomputes `value` in the axis order that its leading input has in memory.
 pub(super) fn sink_views(graph: &mut Graph, value: Value) -> Result<Value> {
-    let Some(leader) = leader(graph, value) else { return Ok(value) };
+    let is_view = |&leader: &Value| matches!(graph[leader].op, Op::View(_));
+    let Some(leader) = leader(graph, value).filter(is_view) else { return Ok(value) };
     let order = memory_order(graph, &graph.viewed(leader).1);
     let Some(op) = permuted(&graph[value].op, &order) else { return Ok(value) };
     let pick = |shape: &[Dim]| order.iter().map(|&axis| shape[axis].clone()).collect::<Vec<_>>();

@@ -5,18 +5,17 @@
 
 use std::ops::Range;
 
-use corten_ir::{Dim, Guards, Layout, Result, Strided};
+use corten_ir::{Buffer, Dim, Guards, Layout, Result, Strided};
 
 use super::{Frame, Kernel};
 use crate::axes::Split;
 use crate::program::{Operand, Step, Storage, Store};
 use crate::ptr::Ptr;
-use crate::simd::MOST_LANES;
 
 /// A tensor with fewer floats than this per thread stays in the threads' caches anyway.
 const LARGE: usize = 64 << 10;
-/// About how many floats the lines of one task take in the widest tensor.
-const TASK_FLOATS: usize = 48 << 10;
+/// About how many bytes the lines of one task take in the widest tensor.
+const TASK_BYTES: usize = 192 << 10;
 /// Each task reads all of a stage's weights again.
 pub(super) const MOST_WEIGHTS: usize = 32 << 10;
 
@@ -26,7 +25,7 @@ pub(crate) trait Stage {
     fn window(&self) -> Option<Window>;
 
     /// # Safety
-    /// As for [`Kernel::run`], for these pixels and those that they read.
+    /// As for [`Kernel::run`], for these pixels and those that they read. The first scratch memory is this thread's.
     unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>);
 }
 
@@ -52,7 +51,8 @@ pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], guards: &Guards, thre
             && (is_whole(&written.layout)
                 && is_whole(&read.layout)
                 && written.layout.shape.last() == read.layout.shape.last())
-            && !guards.less(&store.count, LARGE * threads)
+            // Steps on bytes are so short that the waits between them count too.
+            && (store.dtype.is_byte() || !guards.less(&store.count, LARGE * threads))
     };
     let (mut linked, mut steps): (Vec<Step>, _) = (Vec::new(), steps.into_iter().peekable());
     while let Some(step) = steps.next() {
@@ -71,7 +71,8 @@ pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], guards: &Guards, thre
             continue;
         }
         members[1..].iter().for_each(|member| stores[member.operands[1].store].storage = Storage::Windows);
-        linked.push(Chain::step(members, middle, own));
+        let element_sizes = [1, 0].map(|operand| stores[members[middle].operands[operand].store].dtype.size());
+        linked.push(Chain::step(members, middle, own, element_sizes));
     }
     linked
 }
@@ -82,18 +83,20 @@ struct Chain {
     /// The position of the stage that has the window.
     middle: usize,
     window: Window,
+    /// In bytes, of that stage's image and result.
+    element_sizes: [usize; 2],
 }
 
-/// How a call's image is cut, and how much room the two windows need.
+/// How a call's image is cut, and how many bytes the two windows need.
 struct Sizes {
     lines: Split,
     input_line: usize,
-    input_floats: usize,
-    output_floats: usize,
+    input_bytes: usize,
+    output_bytes: usize,
 }
 
 impl Chain {
-    fn step(members: Vec<Step>, middle: usize, window: Window) -> Step {
+    fn step(members: Vec<Step>, middle: usize, window: Window, element_sizes: [usize; 2]) -> Step {
         let (result, image) = (&members[middle].operands[0], &members[middle].operands[1].layout.shape);
         let layout = Layout::dense(&[&image[0], &window.extent[0], &window.extent[1], &image[3]].map(Dim::clone));
         let mut operands =
@@ -103,7 +106,7 @@ impl Chain {
             stages.push((member.kernel, operands.len()..operands.len() + member.operands.len()));
             operands.extend(member.operands);
         }
-        Step { kernel: Box::new(Self { stages, middle, window }), operands, origin }
+        Step { kernel: Box::new(Self { stages, middle, window, element_sizes }), operands, origin }
     }
 
     fn image<'a>(&self, layouts: &'a [Strided]) -> &'a [usize] {
@@ -112,17 +115,19 @@ impl Chain {
 
     fn sizes(&self, layouts: &[Strided]) -> Sizes {
         let (image, result, Window { span, stride, .. }) = (self.image(layouts), &layouts[1].shape, &self.window);
-        let input_line = image[2] * image[3];
-        let lines = Split::at_most(result[1], 1, TASK_FLOATS / (input_line * stride));
+        let input_line = image[2] * image[3] * self.element_sizes[0];
+        let lines = Split::at_most(result[1], 1, TASK_BYTES / (input_line * stride));
         let lines = Split::new(result[1], 1, lines.parts.next_multiple_of(2));
-        let input_floats = (((lines.longest() - 1) * stride + span) * input_line).next_multiple_of(MOST_LANES);
-        Sizes { lines, input_line, input_floats, output_floats: lines.longest() * result[2] * result[3] }
+        let input_bytes = (((lines.longest() - 1) * stride + span) * input_line).next_multiple_of(Buffer::ALIGNMENT);
+        let output_bytes =
+            (lines.longest() * result[2] * result[3] * self.element_sizes[1]).next_multiple_of(Buffer::ALIGNMENT);
+        Sizes { lines, input_line, input_bytes, output_bytes }
     }
 
     /// Runs one stage, with its result and its input in the given places if they are windows.
-    unsafe fn run_stage(&self, frame: &Frame, index: usize, pixels: Range<usize>, [result, input]: [Ptr<f32>; 2]) {
+    unsafe fn run_stage(&self, frame: &Frame, index: usize, pixels: Range<usize>, [result, input]: [Ptr<u8>; 2]) {
         let (kernel, own) = &self.stages[index];
-        let windows = [(index + 1 < self.stages.len()).then_some(result.cast()), (index > 0).then_some(input.cast())];
+        let windows = [(index + 1 < self.stages.len()).then_some(result), (index > 0).then_some(input)];
         let frame =
             Frame { layouts: &frame.layouts[own.clone()], operands: &frame.operands[own.clone()], windows, ..*frame };
         // SAFETY: the caller's promise.
@@ -137,17 +142,20 @@ impl Kernel for Chain {
 
     fn scratch(&self, layouts: &[Strided]) -> usize {
         let sizes = self.sizes(layouts);
-        sizes.input_floats + sizes.output_floats
+        let own = self.stages.iter().map(|(kernel, own)| kernel.scratch(&layouts[own.clone()])).max();
+        (sizes.input_bytes + sizes.output_bytes) / size_of::<f32>() + own.unwrap_or(0)
     }
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
-        let (Sizes { lines, input_line, input_floats, .. }, image) =
+        let (Sizes { lines, input_line, input_bytes, output_bytes }, image) =
             (self.sizes(frame.layouts), self.image(frame.layouts));
         let ([batch, height, width, channels], Window { span, stride, before, .. }) = (frame.shape(1), &self.window);
         let top = before.evaluate(frame.symbols) as usize;
         frame.team.share(batch * lines.parts, usize::MAX, &|tasks| {
             // The input lines that the window holds, counted through all images.
-            let (inputs, mut held) = (frame.scratch(tasks.worker), 0..0);
+            let (inputs, mut held) = (frame.scratch(tasks.worker).cast::<u8>(), 0..0);
+            let windows = input_bytes + output_bytes;
+            let frame = &Frame { scratch: inputs.add(windows), scratch_each: frame.scratch_each - windows, ..*frame };
             for task in tasks {
                 let (index, own) = (task / lines.parts, lines.part(task % lines.parts));
                 let inside = |line: usize| index * image[1] + line.saturating_sub(top).min(image[1]);
@@ -155,7 +163,8 @@ impl Kernel for Chain {
                 let pixels = (index * height + own.start) * width..(index * height + own.end) * width;
                 // Where the two tensors would start, for the lines in use to fall in the windows.
                 let input = inputs.offset(-((needed.start * input_line) as isize));
-                let output = inputs.add(input_floats).offset(-((pixels.start * channels) as isize));
+                let output =
+                    inputs.add(input_bytes).offset(-((pixels.start * channels * self.element_sizes[1]) as isize));
                 // SAFETY: the caller's promise; `scratch` made room for both windows, and each task has its own lines.
                 unsafe {
                     if self.middle > 0 {

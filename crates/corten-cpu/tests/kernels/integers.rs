@@ -127,7 +127,7 @@ fn sums_are_exact() {
 #[test]
 fn the_largest_products_are_exact() {
     // At 128 channels Winograd's sums would need over 26 bits, and at 112 they just fit.
-    let layers = [(1, 64, 5, "conv"), (64, 64, 5, "depthwise"), (1, 112, 18, "winograd"), (1, 128, 18, "conv")];
+    let layers = [(1, 64, 5, "conv"), (64, 64, 5, "depthwise"), (1, 112, 26, "winograd"), (1, 128, 26, "conv")];
     for ((groups, channels, side, kernel), weight) in
         layers.into_iter().flat_map(|layer| [(layer, -128i64), (layer, 127)])
     {
@@ -144,10 +144,10 @@ fn the_largest_products_are_exact() {
 
 #[test]
 fn winograd_is_exact() {
-    let steps = check(12, Tolerance::Each(0.0, 0.0), |case| {
+    let steps = check(8, Tolerance::Each(0.0, 0.0), |case| {
         let window = Window { strides: vec![1, 1], dilations: vec![1, 1], ..window(case, 2, &[3]) };
         let (dtype, shape) = (case.pick(&BYTES), vec![3, 3, case.pick(&[32, 37, 70]), case.pick(&[60, 64, 110])]);
-        let sizes = [case.pick(&[1, 1, 2]), case.rng.usize(16..22), case.pick(&[17, 22, 39]), shape[2]];
+        let sizes = [case.pick(&[1, 1, 2]), case.rng.usize(21..27), case.pick(&[25, 26, 39]), shape[2]];
         let x = case.strided(dtype, &dims(&sizes))?;
         let (centered, weights) = (centered(case, x, DType::I32), weights(case, &shape, DType::I32)?);
         Layer { x, shape, window: Some((window, 1)) }.apply(case, centered, weights)
@@ -171,7 +171,7 @@ fn requantised_layers() {
     let steps = check(120, Tolerance::Step, |case| {
         let sums = Layer::real(case)?;
         let activated = case.pick(&[sums.into(), sums.at_least(0.0).at_most(1.3), sums.apply(Unary::Silu)]);
-        let bytes = quantize(case, activated, 0.03)?;
+        let bytes = quantize(case, activated, 0.03 * std::f64::consts::FRAC_PI_3)?;
         let (first, dtype) = (real(case, bytes), case.pick(&BYTES));
         let shape = case.graph.shape(bytes).to_vec();
         let residual = case.strided(dtype, &shape)?;
@@ -189,6 +189,27 @@ fn requantised_layers() {
         ["to uint8", "to int8", "int8 + sum", "int8 + table", "float32 + map + sum"].into_iter().all(reached),
         "{steps:?}"
     );
+}
+
+#[test]
+fn inverted_bottlenecks() {
+    let steps = check(16, Tolerance::Each(0.0, 0.0), |case| {
+        let (narrow, wide, window) = (case.pick(&[3, 8]), case.pick(&[20, 72]), window(case, 2, &[3, 3, 5]));
+        let (dtype, sizes) =
+            (case.pick(&BYTES), [case.pick(&[1, 2]), case.rng.usize(40..60), case.pick(&[11, 30]), narrow]);
+        let (mut x, one) = (case.typed_input(dtype, &dims(&sizes)), Window::new(&[1, 1]));
+        for (window, groups, filters) in
+            [(one.clone(), [1, narrow], wide), (window, [wide, 1], wide), (one, [1, wide], narrow)]
+        {
+            let shape = [&window.kernel[..], &[groups[1], filters]].concat();
+            let (centered, weights) = (centered(case, x, DType::F32), weights(case, &shape, DType::F32)?);
+            let sums = Layer { x, shape, window: Some((window, groups[0])) }.apply(case, centered, weights)?;
+            // No sum is then near a tie, so that every layer is exact.
+            x = quantize(case, sums + 0.5, 1024.0)?;
+        }
+        Ok(x)
+    });
+    assert!(steps.iter().any(|step| step.matches('→').count() == 2), "{steps:?}");
 }
 
 #[test]

@@ -88,6 +88,9 @@ impl Graph {
 
     /// Repeats `x` to fill `shape`, matching axes from the last.
     pub fn broadcast(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        if self.shape(x) == shape {
+            return Ok(x);
+        }
         let source = Layout::dense(self.shape(x));
         let mut strides = vec![Dim::ZERO; shape.len()];
         let mut fits = source.rank() <= shape.len();

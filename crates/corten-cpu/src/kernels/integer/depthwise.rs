@@ -3,6 +3,7 @@
 //! Four rows of the image are interleaved so that each channel's lane holds one byte of each. A dot product then takes
 //! a whole column of the window at once, and rows that are left over serve the next row of the result.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use corten_ir::{Dim, Graph, Layout, Result, Strided, Value, Window};
@@ -12,6 +13,7 @@ use super::image::{Image, Slide, as_image, repeat};
 use super::sink::Sink;
 use super::weights::{self, Matrix};
 use crate::axes::{Split, chunks};
+use crate::kernels::chain::{self, Stage};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::pages::Pages;
@@ -34,15 +36,13 @@ struct Quads {
     count: usize,
     /// How many rows of the result they serve.
     band: usize,
-    /// How many of their rows those need.
-    used: usize,
 }
 
 impl Quads {
     fn of<T>(down: &Slide<T>) -> Self {
         let count = down.taps.div_ceil(4);
         let band = if down.dilation == 1 && down.taps > 1 { (4 * count - down.taps) / down.stride + 1 } else { 1 };
-        Self { count, band, used: (band - 1) * down.stride + down.taps }
+        Self { count, band }
     }
 }
 
@@ -209,7 +209,7 @@ impl Line<'_> {
         &self,
         ints: I,
         sink: &Sink,
-        channels: std::ops::Range<usize>,
+        channels: Range<usize>,
     ) {
         let (rows, count) = (self.rows.add(4 * channels.start), self.taps.len());
         let (mut start, mut kept, mut offsets) = ([ints.splat(0); N], [[ints.splat(0); N]; TAPS], [0; TAPS]);
@@ -250,6 +250,52 @@ impl Line<'_> {
 }
 
 impl Depthwise {
+    /// Computes the same `pixels` of some `lines` of one image's result.
+    unsafe fn piece(
+        &self,
+        frame: &Frame,
+        image: &Image,
+        (number, lines, pixels): (usize, Range<usize>, Range<usize>),
+        rows: Ptr<u8>,
+    ) {
+        let Image { down, across, channels, .. } = *image;
+        let (weights, totals, per_shift) = (
+            self.filters.pages.start::<u8>(),
+            Ptr::of(&self.filters.totals),
+            self.filters.pages.len() / self.quads.band,
+        );
+        // Small layers would otherwise spend most of their time waiting for these, one line after another.
+        (0..self.filters.pages.len().min(PIECE) / 64).for_each(|line| weights.add(64 * line).prefetch());
+        let (columns, scratch) = (
+            (across.position(pixels.start, 0) as isize, across.span(pixels.len())),
+            rows.add(self.quads.count * self.quad_bytes),
+        );
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (zero_point, step) = (frame.first::<u8>(2).read() ^ self.flip, 4 * channels * across.stride);
+            let line =
+                Line { rows, step, taps: &self.taps, pixels: pixels.len(), channels, weights, totals, zero_point };
+            for band in chunks(lines, self.quads.band) {
+                let row = |tap: usize| {
+                    let (y, used) = (down.position(band.start, tap), (band.len() - 1) * down.stride + down.taps);
+                    (tap < used && y < image.height).then(|| image.pixel(number, y, 0))
+                };
+                for quad in 0..self.quads.count {
+                    let (four, to) = (std::array::from_fn(|at| row(4 * quad + at)), rows.add(quad * self.quad_bytes));
+                    with_integers!(self.set, |ints| interleave(ints, image, four, columns, zero_point, to));
+                }
+                for (shift, first) in
+                    band.map(|y| (number * down.outputs + y) * across.outputs + pixels.start).enumerate()
+                {
+                    let line = Line { weights: weights.add(shift * per_shift), ..line };
+                    self.epilogue.block(frame, first..first + line.pixels, 0..channels, scratch, |sink| {
+                        with_integers!(self.set, |ints| line.run(ints, sink));
+                    });
+                }
+            }
+        }
+    }
+
     /// A small image is cut as evenly as the products around it cut theirs, so that each thread keeps its pixels.
     fn bands(&self, lines: usize, threads: usize) -> Split {
         let unit = if lines < 8 * threads { 1 } else { self.quads.band };
@@ -270,69 +316,44 @@ impl Kernel for Depthwise {
         self.epilogue.may_overwrite(operand)
     }
 
+    fn as_stage(&self) -> Option<&dyn Stage> {
+        Some(self)
+    }
+
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let image = Image::of(frame, &self.slides, self.flip);
-        let Image { down, across, channels, .. } = image;
         let (bands, pieces) =
-            (self.bands(down.outputs, frame.team.size()), Split::at_most(across.outputs, 1, self.pixels));
+            (self.bands(image.down.outputs, frame.team.size()), Split::at_most(image.across.outputs, 1, self.pixels));
         let cycles = frame.layouts[0].count() / self.set.lanes() * (self.taps.len() + self.epilogue.cycles());
-        // SAFETY: the caller's promise.
-        let zero_point = unsafe { frame.first::<u8>(2).read() } ^ self.flip;
         frame.team.share(image.batch * bands.parts * pieces.parts, cycles, &|tasks| {
-            let rows = frame.scratch(tasks.worker).cast::<u8>();
-            let scratch = rows.add(self.quads.count * self.quad_bytes);
-            // Small layers would otherwise spend most of their time waiting for these, one line after another.
-            let (weights, totals) = (self.filters.pages.start::<u8>(), Ptr::of(&self.filters.totals));
-            (0..self.filters.pages.len().min(PIECE) / 64).for_each(|line| weights.add(64 * line).prefetch());
-            (0..channels.div_ceil(16)).for_each(|line| totals.add(16 * line).prefetch());
-            let lines = |task: usize| {
-                let (band, pixels) = (task / pieces.parts, pieces.part(task % pieces.parts));
-                chunks(bands.part(band % bands.parts), self.quads.band)
-                    .map(move |lines| (band / bands.parts, lines, pixels.clone()))
-            };
-            for (number, lines, pixels) in tasks.flat_map(lines) {
-                let top = lines.start;
-                let row = |tap: usize| {
-                    let y = down.position(top, tap);
-                    (tap < self.quads.used && y < image.height).then(|| image.pixel(number, y, 0))
-                };
-                let columns = (across.position(pixels.start, 0) as isize, across.span(pixels.len()));
+            let scratch = frame.scratch(tasks.worker).cast();
+            for (band, pixels) in tasks.map(|task| (task / pieces.parts, pieces.part(task % pieces.parts))) {
                 // SAFETY: the caller's promise; each task has its own pixels of the result.
                 unsafe {
-                    for quad in 0..self.quads.count {
-                        let (four, to) =
-                            (std::array::from_fn(|at| row(4 * quad + at)), rows.add(quad * self.quad_bytes));
-                        with_integers!(self.set, |ints| interleave(ints, &image, four, columns, zero_point, to));
-                    }
-                    for shift in 0..lines.len() {
-                        let line = Line {
-                            rows,
-                            step: 4 * channels * across.stride,
-                            taps: &self.taps,
-                            pixels: pixels.len(),
-                            channels,
-                            weights: self
-                                .filters
-                                .pages
-                                .start::<u8>()
-                                .add(shift * self.filters.pages.len() / self.quads.band),
-                            totals: Ptr::of(&self.filters.totals),
-                            zero_point,
-                        };
-                        let first = (number * down.outputs + top + shift) * across.outputs;
-                        self.epilogue.block(
-                            frame,
-                            first + pixels.start..first + pixels.end,
-                            0..channels,
-                            scratch,
-                            |sink| {
-                                with_integers!(self.set, |ints| line.run(ints, sink));
-                            },
-                        );
-                    }
-                }
+                    self.piece(frame, &image, (band / bands.parts, bands.part(band % bands.parts), pixels), scratch)
+                };
             }
         });
         Ok(())
+    }
+}
+
+impl Stage for Depthwise {
+    fn window(&self) -> Option<chain::Window> {
+        let [down, across] = &self.slides;
+        let extent = [down.outputs.clone(), across.outputs.clone()];
+        Some(chain::Window { span: down.span(1), stride: down.stride, before: down.before.clone(), extent })
+    }
+
+    unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {
+        let image = Image::of(frame, &self.slides, self.flip);
+        let (height, width) = (image.down.outputs, image.across.outputs);
+        let (number, top) = (pixels.start / width / height, pixels.start / width % height);
+        for piece in Split::at_most(width, 1, self.pixels).iter() {
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.piece(frame, &image, (number, top..top + pixels.len() / width, piece), frame.scratch(0).cast())
+            };
+        }
     }
 }

@@ -13,12 +13,15 @@ use super::image::{Image, Slide, as_image, copy_flipped};
 use super::tile::{Block, Correction, NARROW_TILE_ROWS, TILE_ROWS};
 use super::weights::{self, Packed};
 use crate::axes::{Split, chunks};
+use crate::kernels::chain::{self, Stage};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};
 use crate::simd::integers::{IntegerSet, Integers, with_integers};
 use crate::simd::{MOST_LANES, Simd};
 
+/// Whole tiles of either height.
+const FEWEST_ROWS: usize = 24;
 const MOST_ROWS: usize = 384;
 /// An epilogue's stages follow after this many rows, while they are in the first cache.
 const STAGE_ROWS: usize = 48;
@@ -41,6 +44,7 @@ pub(super) fn lower<S: Simd>(
     let as_line = |layout: &Layout| as_image(&layout.reshape(&line, &graph.guards)?);
     let slides =
         |window: &&Window| window.is_padded() || window.kernel.iter().chain(&window.strides).any(|&size| size > 1);
+    let is_pointwise = window.filter(slides).is_none() && groups == 1;
     let (image, slides) = match window.filter(slides) {
         Some(window) => (lowering.operand_fitting(input, as_image)?, Slide::both(graph, value, window)),
         None => (lowering.operand_fitting(input, as_line)?, [Slide::single(Dim::ONE), Slide::single(line[2].clone())]),
@@ -54,7 +58,11 @@ pub(super) fn lower<S: Simd>(
     let epilogue = Epilogue::fuse(lowering, value, maps, depth as f64 * 255.0 * 255.0, &mut operands)?;
     let name = window.map_or("matmul".to_owned(), |window| format!("conv {:?}", window.kernel));
     let (set, flip) = (super::set_of(lowering), super::flip(graph.dtype(input)));
-    lowering.emit(Some(value), operands, Product { set, name, slides, groups, depth, flip, packed, epilogue });
+    lowering.emit(
+        Some(value),
+        operands,
+        Product { set, name, slides, is_pointwise, groups, depth, flip, packed, epilogue },
+    );
     Ok(())
 }
 
@@ -63,6 +71,7 @@ struct Product {
     set: IntegerSet,
     name: String,
     slides: [Slide<Dim>; 2],
+    is_pointwise: bool,
     groups: usize,
     depth: usize,
     flip: u8,
@@ -78,7 +87,7 @@ impl Product {
     /// The most rows in a band, for a group of this many columns.
     fn band_rows(&self, columns: usize) -> usize {
         let patches = if self.pitch() * columns <= SMALL_WEIGHTS { NEAR_PATCHES } else { MOST_PATCHES };
-        (patches / self.pitch()).clamp(TILE_ROWS * NARROW_TILE_ROWS / 2, MOST_ROWS)
+        (patches / self.pitch()).clamp(FEWEST_ROWS, MOST_ROWS)
     }
 
     fn bands(&self, rows: usize, columns: usize, threads: usize) -> Split {
@@ -131,6 +140,35 @@ impl Product {
             }
         }
         left
+    }
+
+    /// Computes some `columns` of one group in a band.
+    unsafe fn panels(
+        &self,
+        frame: &Frame,
+        left: Rows<u8>,
+        rows: Range<usize>,
+        (group, columns): (usize, Range<usize>),
+        scratch: Ptr<u8>,
+    ) {
+        let each = frame.layouts[0].shape[1] / self.groups;
+        for own in chunks(columns, self.set.panel()) {
+            let panel = self
+                .packed
+                .pages
+                .start::<u8>()
+                .add((group * each.next_multiple_of(self.set.lanes()) + own.start) * self.pitch());
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.panel(
+                    frame,
+                    left,
+                    rows.clone(),
+                    (panel, group * each + own.start..group * each + own.end),
+                    scratch,
+                )
+            };
+        }
     }
 
     /// Computes one panel's `columns` of a band.
@@ -206,7 +244,34 @@ unsafe fn sum_rows<I: Integers>(ints: I, left: Rows<u8>, [rows, depth]: [usize; 
     );
 }
 
+impl Stage for Product {
+    fn window(&self) -> Option<chain::Window> {
+        None
+    }
+
+    unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {
+        let (image, [_, columns], scratch) =
+            (Image::of(frame, &self.slides, self.flip), frame.shape(0), frame.scratch(0).cast());
+        for rows in chunks(pixels, self.band_rows(columns) / FEWEST_ROWS * FEWEST_ROWS) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.panels(
+                    frame,
+                    self.prepare_band(frame, image, rows.clone(), scratch),
+                    rows,
+                    (0, 0..columns),
+                    scratch,
+                )
+            };
+        }
+    }
+}
+
 impl Kernel for Product {
+    fn as_stage(&self) -> Option<&dyn Stage> {
+        (self.is_pointwise && self.packed.pages.len() <= SMALL_WEIGHTS).then_some(self)
+    }
+
     fn describe(&self) -> String {
         self.epilogue.describe(&self.name)
     }
@@ -240,16 +305,8 @@ impl Kernel for Product {
                         Some((known, left)) if known == band => left,
                         _ => prepared.insert((band, self.prepare_band(frame, image, rows.clone(), scratch))).1,
                     };
-                    for own in chunks(first..if pieces == 1 { columns } else { columns.min(first + wide) }, wide) {
-                        let panel = self.packed.pages.start::<u8>().add((group * padded + own.start) * self.pitch());
-                        self.panel(
-                            frame,
-                            left,
-                            rows.clone(),
-                            (panel, group * columns + own.start..group * columns + own.end),
-                            scratch,
-                        );
-                    }
+                    let own = first..if pieces == 1 { columns } else { columns.min(first + wide) };
+                    self.panels(frame, left, rows, (group, own), scratch);
                 }
             }
         });

@@ -1,6 +1,6 @@
 //! Operators that fold, rank, accumulate or transform along axes.
 
-use corten_ir::{Binary, Dim, Graph, Reduction, Result, Value, bail};
+use corten_ir::{Binary, DType, Dim, Graph, Reduction, Result, Value, bail};
 
 use super::Call;
 use super::Field::{self, Byte};
@@ -37,16 +37,21 @@ fn reduce(reduction: Reduction) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
     }
 }
 
+/// `x` in the same order, in a type that every backend ranks quickly.
+fn comparable(graph: &mut Graph, x: Value) -> Result<Value> {
+    if graph.dtype(x).size() <= 2 { graph.cast(x, DType::F32) } else { Ok(x) }
+}
+
 fn best(graph: &mut Graph, op: &Call, largest: bool) -> Result<Value> {
     let axis = op.axis(graph, 1, graph.rank(op.input(0)?))?;
-    let position = graph.top(op.input(0)?, axis, 1, largest)?;
+    let position = comparable(graph, op.input(0)?).and_then(|x| graph.top(x, axis, 1, largest))?;
     graph.squeeze(position, &[axis])
 }
 
 fn top(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let (x, count) = (op.input(0)?, read_size(graph, op.input(1)?)?);
     let axis = shapes::axis(-1, graph.rank(x))?;
-    let positions = graph.top(x, axis, count, true)?;
+    let positions = comparable(graph, x).and_then(|x| graph.top(x, axis, count, true))?;
     Ok(vec![indexing::gather_elements(graph, x, positions, axis)?, positions])
 }
 
