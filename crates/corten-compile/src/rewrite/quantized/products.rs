@@ -1,6 +1,6 @@
 //! Moves convolutions, matrix products and pools from dequantised numbers onto their bytes.
 
-use corten_ir::{DType, Dim, Graph, Math, Op, PadMode, Reduction, Result, Tensor, Type, Value, Window};
+use corten_ir::{DType, Dim, Graph, Math, Op, PadMode, Reduction, Result, Scalar, Tensor, Type, Value, Window, dims};
 
 use super::stored::{Stored, uncast, varying_along};
 
@@ -35,6 +35,7 @@ pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>>
         return Ok(None);
     };
     let (left, op) = without_padding(graph, left, node.op)?;
+    let (left, op) = one_filter_each(graph, left, op, &node.ty.shape[last])?;
     let operands = [left.codes, right.codes, left.zero_points, right.zero_points];
     let sums = graph.add(Op::IntegerProduct(Box::new(op)), &operands, node.ty)?;
     graph.compute(sums * column_scales * row_scales).map(Some)
@@ -56,6 +57,23 @@ fn without_padding(graph: &mut Graph, image: Stored, mut op: Op) -> Result<(Stor
         window.after[axis - 1] = &window.after[axis - 1] + &outer[axis] - &inner[axis] - &before[axis];
     }
     Ok((Stored { codes, zero_points: graph.full(padded.ty.dtype, &inner, *fill)?, scales: None }, op))
+}
+
+/// Repeats the channels of a convolution that has several filters for each, which makes it depthwise.
+fn one_filter_each(graph: &mut Graph, image: Stored, mut op: Op, filters: &Dim) -> Result<(Stored, Op)> {
+    let mut shape = graph.shape(image.codes).to_vec();
+    let last = shape.len() - 1;
+    let (Op::Conv { groups, .. }, Some(count)) = (&mut op, filters.as_fixed()) else { return Ok((image, op)) };
+    if *groups == 1 || !shape[last].is(*groups as i64) || shape[last] == *filters {
+        return Ok((image, op));
+    }
+    let spread = [&shape[..], &[filters / *groups]].concat();
+    (shape[last], *groups) = (filters.clone(), count as usize);
+    let mut repeat = |x: Value| {
+        let repeated = graph.unsqueeze(x, last + 1).and_then(|x| graph.broadcast(x, &spread))?;
+        graph.reshape(repeated, &shape)
+    };
+    Ok((Stored { codes: repeat(image.codes)?, zero_points: repeat(image.zero_points)?, scales: None }, op))
 }
 
 /// Integer sums that are only wanted as `float32`, computed as such.
@@ -109,7 +127,7 @@ pub(super) fn mean(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
 fn sum_windows(
     graph: &mut Graph,
     codes: Value,
-    zero_point: corten_ir::Scalar,
+    zero_point: Scalar,
     window: Window,
     groups: usize,
     ty: Type,
@@ -117,6 +135,6 @@ fn sum_windows(
     let shape = [&window.kernel[..], &[1, groups]].concat();
     let ones = graph.constant(Tensor::new(&shape, vec![1i8; shape.iter().product()])?);
     let zero_points = graph.full_like(graph.dtype(codes), codes, zero_point)?;
-    let zeros = graph.full(DType::I8, &corten_ir::dims(&shape), 0i64)?;
+    let zeros = graph.full(DType::I8, &dims(&shape), 0i64)?;
     graph.add(Op::IntegerProduct(Box::new(Op::Conv { window, groups })), &[codes, ones, zero_points, zeros], ty)
 }

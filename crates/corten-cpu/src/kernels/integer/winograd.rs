@@ -174,6 +174,11 @@ fn transform_output<I: Integers>(ints: I, m: [I::W; 6]) -> [I::W; 4] {
     [plus!(plus!(m[0], 1 * even.0), 1 * even.1), plus!(odd.0, 2 * odd.1), plus!(even.0, 4 * even.1), last]
 }
 
+#[inline(always)]
+fn column_of<T: Copy, const N: usize>(rows: &[[T; N]; 6], x: usize) -> [T; 6] {
+    [rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]]
+}
+
 /// A tile's image, and its first row and column in the result.
 fn locate(image: &Image, tile: usize) -> (usize, usize, usize) {
     let (down, across) = (image.down.outputs.div_ceil(4), image.across.outputs.div_ceil(4));
@@ -214,10 +219,7 @@ impl Scratch {
                             *row = transform_input(ints, *row);
                         }
                         for x in 0..6 {
-                            let column = transform_input(
-                                ints,
-                                [rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]],
-                            );
+                            let column = transform_input(ints, column_of(&rows, x));
                             for (y, value) in column.into_iter().enumerate() {
                                 ints.store(
                                     self.inputs.add(((6 * y + x) * BLOCK + index) * self.pitch + 2 * channels.start),
@@ -311,10 +313,7 @@ impl Scratch {
                             *row = transform_output(ints, six);
                         }
                         for x in 0..4 {
-                            let column = transform_output(
-                                ints,
-                                [rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]],
-                            );
+                            let column = transform_output(ints, column_of(&rows, x));
                             for (y, scaled) in column.into_iter().enumerate() {
                                 let sums =
                                     ints.add(ints.shift_right(ints.mul(scaled, ints.splat(INVERSE_OF_NINE)), 6), start);
