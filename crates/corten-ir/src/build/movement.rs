@@ -4,6 +4,9 @@ use alloc::vec::Vec;
 
 use crate::{Binary, DType, Dim, Graph, Op, PadMode, Result, Type, Value, bail, ensure};
 
+/// An unrolled loop joins thousands of parts, and a backend finds each one's place by adding up those before it.
+const MOST_PARTS: usize = 128;
+
 impl Graph {
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         let Some(&first) = parts.first() else { bail!(Model, "there is nothing to concatenate") };
@@ -24,6 +27,11 @@ impl Graph {
         shape[axis] = total;
         match filled[..] {
             [only] => Ok(only),
+            _ if filled.len() > MOST_PARTS => {
+                let groups =
+                    filled.chunks(MOST_PARTS).map(|group| self.concat(group, axis)).collect::<Result<Vec<_>>>()?;
+                self.concat(&groups, axis)
+            }
             _ => self.add(Op::Concat { axis }, &filled, Type::new(dtype, shape)),
         }
     }
