@@ -8,7 +8,7 @@ from typing_extensions import Self, disjoint_base
 _EvaluationFields: TypeAlias = tuple[float, tuple[float, float, float] | None, float | None, list[tuple[str, float]]]
 _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None, tuple[float, int] | None]
 
-__all__ = ["VERSION", "NativeModel", "backends", "command", "encode_positions", "evaluate_positions"]
+__all__ = ["VERSION", "DeviceArray", "NativeModel", "backends", "command", "encode_positions", "evaluate_positions"]
 
 VERSION: str
 
