@@ -57,7 +57,7 @@ def test_agrees_with_onnx_runtime(form, backend, tmp_path):
     loaded = corten.load(path, backend)
     (got,) = loaded.run(feeds).values()
     assert np.abs(got - want).max() <= 2 * np.ptp(want) / 255
-    if backend.startswith("cpu"):
+    if backend == "cpu":
         steps = [step.description for step in loaded.steps()]
         products = [step for step in steps if any(word in step for word in ["matmul", "conv", "depthwise"])]
         assert all(step.startswith("integer") for step in products[-1 if form == "dynamic-int8" else 0 :]), steps

@@ -5,7 +5,20 @@ import pickle
 
 import numpy as np
 import pytest
-from flatbuffer_models import Graph, Node, Tensor, assert_close, constant, given, litert, one, options, run, serialize
+from flatbuffer_models import (
+    XNNPACK,
+    Graph,
+    Node,
+    Tensor,
+    assert_close,
+    constant,
+    given,
+    litert,
+    one,
+    options,
+    run,
+    serialize,
+)
 from flatbuffers import flexbuffers
 from operator_cases import CASES, real
 
@@ -145,6 +158,14 @@ def test_unpooling_puts_the_maxima_back():
     assert_close([peaks], [x.reshape(1, 2, 2, 3, 2, 3).max(axis=(2, 4))])
     only_peaks = np.where(x == peaks.repeat(2, 1).repeat(2, 2), x, 0)
     assert_close(custom("MaxUnpooling2D", [peaks, positions], settings), [only_peaks])
+
+
+def test_unpooling_agrees_with_xnnpack():
+    x, pooled = real(1, 4, 6, 3), [Tensor(shape=(1, 2, 3, 3)) for _ in range(2)]
+    settings = np.int32([2, 2, 2, 2, 2, 0, 0, 0, 0, 0]).tobytes()
+    pool = Node("MaxPoolingWithArgmax2D", [x], pooled, settings)
+    content = serialize(Graph([pool, Node("MaxUnpooling2D", pooled, [Tensor(shape=x.shape)], settings)]))
+    assert_close(run(corten.load(content), [x.data]), litert(content, [[x.data]], XNNPACK)[0])
 
 
 def test_a_crop_fits_its_landmarks():

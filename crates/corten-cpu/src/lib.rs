@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use crate::lowering::Lowering;
 use crate::pages::{Pages, Slab};
 use crate::simd::Simd;
+use crate::simd::integers::IntegerSet;
 
 pub const NAME: &str = "cpu";
 
@@ -111,8 +112,9 @@ impl<S: Simd> Backend for Cpu<S> {
         true
     }
 
+    /// Without a vector instruction that multiplies and adds pairs, bytes are four times slower than floats.
     fn multiplies_integers(&self) -> bool {
-        true
+        !matches!(IntegerSet::best(S::LANES, false), IntegerSet::Portable(_))
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {

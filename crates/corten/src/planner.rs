@@ -73,7 +73,7 @@ pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Bac
     }
     let widens = backends[0].lacks_halves() && graph.values().any(|value| graph.dtype(value).is_half());
     let widened = widens.then(|| widen_halves(graph)).transpose()?;
-    let graph = use_integers(widened.as_ref().unwrap_or(graph), &*backends[0])?;
+    let graph = use_integers(widened.as_ref().unwrap_or(graph), backends[0].multiplies_integers())?;
     Plan::compile(&optimize(&graph)?, input_count, backends)
 }
 

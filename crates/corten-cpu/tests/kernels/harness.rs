@@ -167,7 +167,7 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
             |graph: &Graph, backend: Arc<dyn Backend>| Plan::compile(graph, case.inputs.len(), &[backend]).unwrap();
         let reference = compile(&case.graph, Arc::new(Reference::default()));
         let mut sets = InstructionSet::available();
-        let optimized = optimize(&use_integers(&case.graph, &*sets[0].backend(1)).unwrap()).unwrap();
+        let optimized = optimize(&use_integers(&case.graph, true).unwrap()).unwrap();
         if optimized.values().any(|value| matches!(optimized[value].op, Op::IntegerProduct(_))) {
             sets.extend(InstructionSet::available().into_iter().map(InstructionSet::without_vnni));
         }

@@ -10,17 +10,17 @@ use std::borrow::Cow;
 use corten_ir::{DType, Graph, Result, Value};
 
 use super::rewrite;
-use crate::Backend;
 
 type Rule = fn(&mut Graph, Value) -> Result<Option<Value>>;
 
-/// Readies a graph as an importer built it for [`optimize`](super::optimize) and then `backend`.
-pub fn use_integers<'a>(graph: &'a Graph, backend: &dyn Backend) -> Result<Cow<'a, Graph>> {
+/// Readies a graph as an importer built it for [`optimize`](super::optimize) and then a backend, which may be one that
+/// [multiplies integers](crate::Backend::multiplies_integers).
+pub fn use_integers(graph: &Graph, multiplies_integers: bool) -> Result<Cow<'_, Graph>> {
     if !graph.values().any(|value| matches!(graph.dtype(value), DType::U8 | DType::I8 | DType::I16)) {
         return Ok(Cow::Borrowed(graph));
     }
     let mut rules: Vec<Rule> = vec![products::real_sums, maps::join, maps::stay_real];
-    if backend.multiplies_integers() {
+    if multiplies_integers {
         rules.extend([products::multiply as Rule, products::pool, products::mean]);
     }
     let rewritten = rewrite(graph, |new, _, value| match new[value].is_constant {

@@ -66,7 +66,8 @@ fn activate(graph: &mut Graph, op: &Call, pooled: Value) -> Result<Value> {
     let [low, high] =
         fused_range(op).map(|limit| f64::from((limit as f32 / own.scale()).round()) + own.zero_point() as f64);
     let whole = quantized::round(graph, pooled.to(DType::F32))?;
-    quantized::saturate(graph, whole.at_least(low).at_most(high), output.dtype)
+    let (least, most) = output.dtype.range().into_inner();
+    graph.compute(whole.at_least(low.max(least as f64)).at_most(high.min(most as f64)).to(output.dtype))
 }
 
 fn average(graph: &mut Graph, op: &Call, window: Window) -> Result<Value> {
