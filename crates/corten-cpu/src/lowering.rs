@@ -72,7 +72,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
             self.stores[store].storage = Storage::Output(number);
         }
         let outputs = graph.outputs.iter().map(|&output| graph[output].ty.clone()).collect();
-        let steps = kernels::link(self.steps, &mut self.stores, &graph.guards, self.shared.threads);
+        let steps = kernels::link(self.steps, &mut self.stores, graph.call_symbols(), self.shared.threads);
         Ok(CpuProgram::new(self.stores, steps, outputs, self.shared.clone()))
     }
 

@@ -51,7 +51,9 @@ fn gate_the_weights(graph: &mut Graph, conv: Value) -> Result<Option<Value>> {
     let Some((image, gate)) = [(a, b), (b, a)].into_iter().find(|&(_, gate)| is_product && per_channel(gate)) else {
         return Ok(None);
     };
-    if graph.guards.less(graph.count(image), graph.count(weights) * 8) {
+    // An open size is taken to be that of a middling picture: a guard per layer would make a new plan for most sizes.
+    if graph.count(weights).as_fixed().is_none_or(|count| 8 * count > graph.count(image).as_fixed().unwrap_or(1 << 16))
+    {
         return Ok(None);
     }
     let channels = graph.shape(gate)[last].clone();

@@ -104,7 +104,8 @@ impl Graph {
         Self { symbols: self.symbols.clone(), guards: self.guards.clone(), ..Self::default() }
     }
 
-    /// Every symbol's value in the call being lowered: for running that call, never for deciding what to build.
+    /// Every symbol's value in the call being lowered: for running that call, and for choices that change no
+    /// result at any size.
     pub fn call_symbols(&self) -> &[i64] {
         &self.symbols
     }

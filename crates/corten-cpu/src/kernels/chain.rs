@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use corten_ir::{Buffer, Dim, Guards, Layout, Result, Strided};
+use corten_ir::{Buffer, Dim, Layout, Result, Strided};
 
 use super::{Frame, Kernel};
 use crate::axes::Split;
@@ -39,7 +39,9 @@ pub(crate) struct Window {
 }
 
 /// Replaces each run of steps that gains from it with one chain.
-pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], guards: &Guards, threads: usize) -> Vec<Step> {
+///
+/// A chain gives the same bits at every size, so the call with these `symbols` decides, and no guard is recorded.
+pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], symbols: &[i64], threads: usize) -> Vec<Step> {
     let mut mentions = vec![0; stores.len()];
     steps.iter().flat_map(|step| &step.operands).for_each(|operand| mentions[operand.store] += 1);
     let window = |step: &Step| step.kernel.as_stage().map(Stage::window);
@@ -52,12 +54,13 @@ pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], guards: &Guards, thre
                 && is_whole(&read.layout)
                 && written.layout.shape.last() == read.layout.shape.last())
             // Steps on bytes are so short that the waits between them count too.
-            && (store.dtype.is_byte() || !guards.less(&store.count, LARGE * threads))
+            && (store.dtype.is_byte() || store.count.evaluate(symbols) as usize >= LARGE * threads)
     };
     let (mut linked, mut steps): (Vec<Step>, _) = (Vec::new(), steps.into_iter().peekable());
     while let Some(step) = steps.next() {
         // Each thread repeats the lines at the edge of its share, so that share must be more than a few.
-        let Some(own) = window(&step).flatten().filter(|own| !guards.less(&own.extent[0], 4 * threads)) else {
+        let Some(own) = window(&step).flatten().filter(|own| own.extent[0].evaluate(symbols) as usize >= 4 * threads)
+        else {
             linked.push(step);
             continue;
         };
