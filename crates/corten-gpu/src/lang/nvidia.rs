@@ -126,13 +126,15 @@ pub struct TensorMap<N> {
 }
 
 impl TensorMap<corten_ir::Dim> {
-    /// The address of the descriptor, which starts on its way to the copy engine.
+    /// The address of the descriptor.
     pub fn address(self) -> Val {
         let number = with(|tracer| tracer.parameter(Parameter::TensorMap(self)));
-        let [address] = results(DType::U64, &format!("mov.u64 $, %a{number};"), &[]);
-        instruction("prefetch.tensormap [$];", &[address]);
-        address
+        results::<1>(DType::U64, &format!("mov.u64 $, %a{number};"), &[])[0]
     }
+}
+
+pub fn prefetch_map(address: Val) {
+    instruction("prefetch.tensormap [$];", &[address]);
 }
 
 /// The address of a barrier in shared memory. A phase of it ends when enough threads and all expected bytes arrive.
@@ -199,11 +201,6 @@ fn in_block(address: Val, rank: Val) -> Val {
 
 pub fn sync_cluster() {
     instruction("barrier.cluster.arrive;\nbarrier.cluster.wait;", &[]);
-}
-
-/// Changes how many registers each thread of this group of four warps has.
-pub fn set_registers(count: usize, grows: bool) {
-    instruction(&format!("setmaxnreg.{}.sync.aligned.u32 {count};", if grows { "inc" } else { "dec" }), &[]);
 }
 
 /// The 64 × 16 left operand of [`wgmma`].

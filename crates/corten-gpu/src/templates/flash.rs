@@ -93,16 +93,7 @@ pub fn tilings(task: &Attention, context: &Context) -> Vec<Tiling> {
     });
     let is_crowded = heads * rows > 8 * context.target.units;
     ranked(tilings, |tiling| {
-        let (warps, keys) = (
-            4,
-            if !is_crowded {
-                128
-            } else if task.bias.is_some() {
-                32
-            } else {
-                72
-            },
-        );
+        let (warps, keys) = (4, if !is_crowded { 128 } else { 72 });
         let stalls = if is_crowded { tiling.stages != 2 } else { all_keys > Some(tiling.keys * tiling.stages) };
         octaves(tiling.warps, warps)
             + octaves(tiling.keys, keys)

@@ -175,12 +175,13 @@ impl Template for Slide {
             let waste = (started * work * tiling.rounds) as f64 / outputs as f64;
             // A square tile shares the most loads.
             let (lanes, flatness) =
-                (if self.weights.is_some() { 2 } else { 4 }, f64::from(tiling.tile[0] == 1 && share > 4));
+                (if share == 24 && taps <= 9 { 4 } else { 2 }, f64::from(tiling.tile[0] == 1 && share > 4));
             octaves(work, share)
                 + 4.0 * waste.log2()
                 + octaves(tiling.lanes, lanes)
                 + 0.5 * flatness
-                + 0.3 * octaves(threads * tiling.rounds, 128)
+                + 0.5 * octaves(threads, 128)
+                + 0.2 * octaves(tiling.rounds, if share == 24 && taps > 9 { 4 } else { 1 })
         })
     }
 

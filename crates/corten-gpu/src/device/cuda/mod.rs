@@ -94,10 +94,6 @@ impl Device for Cuda {
     }
 
     fn assemble(&self, source: &str) -> Result<Vec<u8>> {
-        // The linker ignores this instruction. Loading assembles such a kernel as a whole, into the driver's own cache.
-        if source.contains("setmaxnreg") {
-            return Ok([source.as_bytes(), &[0]].concat());
-        }
         let (source, mut log) = (CString::new(source).expect("PTX has no null bytes"), [0u8; 2048]);
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];

@@ -6,7 +6,7 @@
 use corten_ir::DType;
 
 use super::fragments::{Fragment, GROUP, LANES, PACKED_DEPTH, interleave, packed_row, total};
-use super::{Product, Right, Sizes};
+use super::{Product, Right, Sizes, overlapped};
 use crate::lang::nvidia::{self, WARP};
 use crate::lang::{
     Array, Geometry, Val, Var, await_inputs, barrier, block, hoist_loads, index, prefetch_upcoming, repeat, thread,
@@ -55,11 +55,15 @@ impl Tiling {
         [self.warps[0] * self.bands * BAND, self.warps[1] * self.groups * GROUP]
     }
 
+    /// The registers that one step's operands take.
+    fn registers_per_step(&self, task: &Product) -> usize {
+        16 * self.groups + self.bands * if matches!(task.a, Source::Map(..)) { 16 } else { 8 }
+    }
+
     /// How many steps are loaded together.
     fn unroll(&self, task: &Product) -> usize {
-        let per_step = 16 * self.groups + self.bands * if matches!(task.a, Source::Map(..)) { 16 } else { 8 };
         let budget = if self.warps[2] == 16 { IN_FLIGHT * 3 / 4 } else { IN_FLIGHT };
-        let most = (budget / per_step).max(1);
+        let most = (budget / self.registers_per_step(task)).max(1);
         let steps = task.depth.as_fixed().map_or(most, |depth| (depth as usize).div_ceil(STEP * self.warps[2]));
         steps.div_ceil(steps.div_ceil(most))
     }
@@ -67,14 +71,16 @@ impl Tiling {
     pub(super) fn cycles(&self, task: &Product, sizes: Sizes, target: &Target) -> f64 {
         let ([height, width], warps) = (self.tile(), self.warps.iter().product::<usize>());
         let blocks = sizes.batch * sizes.rows.div_ceil(height) * sizes.columns.div_ceil(width);
-        let (waves, steps) = (blocks.div_ceil(target.units) as f64, sizes.depth.div_ceil(STEP * self.warps[2]));
-        let (loads, products) = (2 * self.bands + 4 * self.groups, self.bands * self.groups);
-        let issue = (warps * (steps * (8 * loads).max(16 * products) + 40 * products + 40)) as f64;
-        let traffic = (2 * (sizes.depth * (height + width / 4) + height * width)) as f64 / 32.0;
-        let resident = (2048 / (warps * (16 * products + 4 * loads * self.unroll(task) + 40))).max(1) as f64;
-        let rounds = steps.div_ceil(self.unroll(task)) as f64;
-        let waiting = (waves / resident).ceil() * (700.0 * rounds + 600.0 + issue / warps as f64);
-        (waves * issue.max(traffic)).hypot(waiting) + 1000.0
+        let (waves, is_sliced) = (blocks.div_ceil(target.units) as f64, usize::from(self.warps[2] > 1));
+        let (unroll, loaded, products) = (self.unroll(task), self.registers_per_step(task), self.bands * self.groups);
+        let rounds = sizes.depth.div_ceil(STEP * self.warps[2] * unroll);
+        let per_warp =
+            (rounds * unroll * (8 * loaded / 5 + 8 * products) + products * (60 + 26 * is_sliced) + 16) as f64;
+        let resident = (2048 / (warps * (16 * products + loaded * unroll + 40))).max(1) as f64;
+        let latencies = rounds + usize::from(task.has_residual() && products > 4);
+        let waiting = (waves / resident).max(1.0) * ((720 * latencies + 210 * is_sliced) as f64 + 3.7 * per_warp);
+        let loading = 0.07 * waves * (sizes.depth * (height + width)) as f64;
+        overlapped(&[waves * warps as f64 * per_warp, waiting, loading, task.memory_cycles(sizes, target)]) + 200.0
     }
 }
 

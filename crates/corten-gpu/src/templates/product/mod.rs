@@ -12,6 +12,7 @@ pub use fragments::{PACKED_DEPTH, PACKED_SLACK, interleave, packed_columns};
 use super::position::Digit;
 use super::{Context, Sink, Source, Stored, Template, ranked};
 use crate::lang::Geometry;
+use crate::target::Target;
 
 /// `[batch, rows, depth] × [batch, depth, columns]`.
 #[derive(Hash)]
@@ -55,7 +56,25 @@ struct Sizes {
     depth: usize,
 }
 
+/// The time of several things that happen at once, and get in each other's way a little.
+///
+/// The constants in the tensor cores' estimates are fitted to timings on an H100.
+fn overlapped(cycles: &[f64]) -> f64 {
+    cycles.iter().map(|cycles| cycles.powi(3)).sum::<f64>().cbrt()
+}
+
 impl Product {
+    fn has_residual(&self) -> bool {
+        self.sink.epilogue.bytes_read() > 0 && !self.rows.is(1)
+    }
+
+    /// A floor for any tiling.
+    fn memory_cycles(&self, sizes: Sizes, target: &Target) -> f64 {
+        let inputs = if matches!(self.a, Source::Patches { .. }) { 0 } else { sizes.depth };
+        let per_row = inputs + sizes.columns * (1 + usize::from(self.has_residual()));
+        0.06 * (sizes.batch * sizes.rows * per_row) as f64 / target.units as f64
+    }
+
     fn result_at(&self, batch: &Digit, row: Digit, column: Digit) -> [Digit; 3] {
         if self.batch_is_inner { [row, batch.clone(), column] } else { [batch.clone(), row, column] }
     }
@@ -101,7 +120,7 @@ impl Template for Product {
             _ => "matmul".to_owned(),
         };
         let batch = if self.batch.is(1) { String::new() } else { format!("{:?} of ", self.batch) };
-        let residual = if self.sink.epilogue.bytes_read() > 0 && !self.rows.is(1) { ", residual" } else { "" };
+        let residual = if self.has_residual() { ", residual" } else { "" };
         format!("{name} {batch}{:?} × {:?} × {:?}{residual}", self.rows, self.columns, self.depth)
     }
 
