@@ -83,10 +83,11 @@ impl Slide {
         let pixel = |within: usize| -> Vec<Digit> {
             let within = regroup(&[Digit::new(index(within), tile.iter().product::<usize>())], &dims(&tile));
             let digit = |axis: usize| {
-                Digit::tiled(corner[axis].value * tile[axis] + within[axis].value, &self.output[1 + axis], tile[axis])
+                let value = corner[axis].value * tile[axis] + within[axis].value;
+                let digit = Digit::tiled(value, &self.output[1 + axis], tile[axis]);
+                Digit { inside: digit.inside & number.inside, ..digit }
             };
-            let image = Digit { inside: number.inside, ..image.clone() };
-            [image].into_iter().chain((0..tile.len()).map(digit)).chain([channel.clone()]).collect()
+            [image.clone()].into_iter().chain((0..tile.len()).map(digit)).chain([channel.clone()]).collect()
         };
         let pixels: Vec<Vec<Digit>> = (0..tile.iter().product()).map(pixel).collect();
         let neutral = Val::constant(computed_as(self.dtype), self.reduction.identity(self.dtype));
@@ -96,7 +97,7 @@ impl Slide {
                 let mut first = pixel.clone();
                 for (axis, &tap) in taps.iter().enumerate() {
                     let input = slide(&self.window, axis, pixel[1 + axis].value, tap, &self.image[1 + axis]);
-                    let overhangs = corner[axis].inside != Val::TRUE || pixel[1 + axis].inside != Val::TRUE;
+                    let overhangs = pixel[1 + axis].inside != Val::TRUE;
                     first[1 + axis] = if overhangs { Digit::checked(input.value, input.size) } else { input };
                 }
                 for (lane, total) in totals.iter().enumerate() {
