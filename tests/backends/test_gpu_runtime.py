@@ -1,6 +1,7 @@
 """What surrounds the kernels: errors, the cache, threads and the tuner."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,18 @@ def test_a_missing_card_is_named():
         corten.load(model, "cuda:99")
     with pytest.raises(corten.BackendError, match="needs a number"):
         corten.load(model, "cuda:first")
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("attention-plain", ["input", "matmul", "attention", "view"]),
+        ("squeeze_and_excite", ["view", "matmul", "matmul", "depthwise", "gate", "map", "view"]),
+    ],
+)
+def test_layers_fuse_into_few_kernels(name, kernels):
+    steps = corten.load(build(LAYERS[name])[0], "ptx:90", precision="f16").steps()
+    assert [step.description.split()[0] for step in steps] == kernels
 
 
 @on_each_gpu
@@ -92,9 +105,9 @@ def test_every_tiling_that_the_tuner_tries_is_right(name, backend, tmp_path, cac
     model, feeds = build(LAYERS[name])
     (tmp_path / "model.onnx").write_bytes(model)
     options = ["--backend", backend, "--precision", "f16", "--seconds", "3", "--json"]
-    done = subprocess.run(
-        [sys.executable, "-m", "corten", "tune", tmp_path / "model.onnx", *options], capture_output=True
-    )
+    command = [sys.executable, "-m", "corten", "tune", tmp_path / "model.onnx", *options]
+    # Python's copy of the environment: a loaded driver may have changed the process's own, and with it the devices.
+    done = subprocess.run(command, capture_output=True, env=os.environ)
     assert done.returncode == 0, done.stderr.decode()
     report = json.loads(done.stdout)
     assert report["rejected_rounds"] == 0

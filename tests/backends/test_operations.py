@@ -15,16 +15,14 @@ def test_exact(name, backend):
     check(*build((LAYERS | OTHERS)[name]), backend)
 
 
-@pytest.mark.parametrize("backend", GPUS)
+# Without tensor cores the kernels are the exact ones, and a few cases cover how they store.
+FEW = ["squeeze_and_excite", "attention-masked", "mask_beyond_half_range"]
+IN_16_BITS = [(name, backend) for backend in GPUS for name in (LAYERS if backend.startswith("cuda") else FEW)]
+
+
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(("name", "backend"), IN_16_BITS)
 def test_in_16_bits(name, precision, backend):
-    if not backend.startswith("cuda") and name not in (
-        "squeeze_and_excite",
-        "attention-masked",
-        "mask_beyond_half_range",
-    ):
-        pytest.skip("without tensor cores these are the exact kernels, and a few cases cover how they store")
     check(*build(LAYERS[name]), backend, precision)
 
 
