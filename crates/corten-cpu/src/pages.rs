@@ -108,8 +108,18 @@ impl Slab {
             fresh.retain(|pages| pages.map.len() > HUGE_PAGE);
             if !fresh.is_empty() {
                 // Without the thread, the pages only stay small.
-                let _ = std::thread::Builder::new().spawn(move || fresh.iter().for_each(Pages::promote));
+                let _ = std::thread::Builder::new().spawn(move || promote_gently(&fresh));
             }
         }
     }
+}
+
+/// At its usual priority, this thread would take a core from the model and halve its speed for as long as it ran.
+fn promote_gently(pages: &[Pages]) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call touches no memory, and on Linux changes the calling thread alone.
+    unsafe {
+        libc::nice(15);
+    }
+    pages.iter().for_each(Pages::promote);
 }
