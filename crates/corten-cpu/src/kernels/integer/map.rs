@@ -3,7 +3,6 @@
 use corten_ir::{DType, Expr, Result};
 
 use super::elementwise::{Elementwise, is_small_integer};
-use crate::axes::Axes;
 use crate::kernels::copy::Blocks;
 use crate::kernels::map::{Plane, summary};
 use crate::kernels::{Frame, Kernel};
@@ -53,14 +52,11 @@ impl Kernel for Map {
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let shape = &frame.layouts[0].shape;
-        let (blocks, outer) = (Blocks::of(shape, 8), shape.len() - 2);
+        let blocks = Blocks::of(shape, 8);
         frame.team.share(blocks.count, frame.layouts[0].count() / self.set.lanes() * self.map.cycles(), &|tasks| {
             for (index, rows, columns) in tasks.map(|task| blocks.get(task)) {
                 let plane = |operand: usize| {
-                    let (layout, dtype) = (&frame.layouts[operand], self.dtypes[operand]);
-                    let start = frame.first_byte(operand, dtype.size());
-                    let whole = Plane { start, dtype, down: layout.strides[outer], across: layout.strides[outer + 1] };
-                    whole.moved(Axes::of(layout, ..outer).offset(index)).from(rows.start, columns.start)
+                    Plane::of_operand(frame, operand, self.dtypes[operand], index).from(rows.start, columns.start)
                 };
                 let mut planes = [plane(0); MOST_INPUTS];
                 (1..self.dtypes.len()).for_each(|operand| planes[operand] = plane(operand));

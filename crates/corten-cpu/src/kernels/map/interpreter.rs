@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 use corten_ir::{Binary, DType, Scalar, Unary, reference};
 
 use super::code::{Code, Instruction, MOST_INPUTS, MOST_SLOTS, Source};
-use crate::axes::chunks;
+use crate::axes::{Axes, chunks};
+use crate::kernels::Frame;
 use crate::ptr::{Ptr, Rows};
 use crate::simd::{MOST_LANES, Quad, Simd, Vector, math};
 
@@ -25,6 +26,15 @@ impl Plane {
     #[inline(always)]
     pub fn of(rows: Rows) -> Self {
         Self { start: rows.start.cast(), dtype: DType::F32, down: rows.stride, across: 1 }
+    }
+
+    /// The last two axes of a step's operand, at position `index` among its others.
+    #[inline]
+    pub fn of_operand(frame: &Frame, operand: usize, dtype: DType, index: usize) -> Self {
+        let (layout, start) = (&frame.layouts[operand], frame.first_byte(operand, dtype.size()));
+        let outer = layout.shape.len() - 2;
+        let first = Self { start, dtype, down: layout.strides[outer], across: layout.strides[outer + 1] };
+        first.moved(Axes::of(layout, ..outer).offset(index))
     }
 
     #[inline(always)]

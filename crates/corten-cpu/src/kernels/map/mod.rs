@@ -12,7 +12,6 @@ pub(super) use self::code::{Code, summary};
 pub(super) use self::interpreter::Plane;
 use super::copy::{Blocks, merge_axes};
 use super::{Frame, Kernel};
-use crate::axes::Axes;
 use crate::lowering::Lowering;
 use crate::ptr::Rows;
 use crate::simd::Simd;
@@ -56,15 +55,12 @@ impl<S: Simd> Kernel for Map<S> {
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let shape = &frame.layouts[0].shape;
-        let (blocks, outer) = (Blocks::of(shape, interpreter::BLOCK), shape.len() - 2);
+        let blocks = Blocks::of(shape, interpreter::BLOCK);
         let cycles = self.code.as_ref().map_or(2 * S::LANES * self.expr.terms().len(), Code::cycles);
         frame.team.share(blocks.count, frame.layouts[0].count().div_ceil(S::LANES) * cycles, &|tasks| {
             for (index, rows, columns) in tasks.map(|task| blocks.get(task)) {
                 let plane = |operand: usize| {
-                    let (layout, dtype) = (&frame.layouts[operand], self.dtypes[operand]);
-                    let start = frame.first_byte(operand, dtype.size());
-                    let whole = Plane { start, dtype, down: layout.strides[outer], across: layout.strides[outer + 1] };
-                    whole.moved(Axes::of(layout, ..outer).offset(index)).from(rows.start, columns.start)
+                    Plane::of_operand(frame, operand, self.dtypes[operand], index).from(rows.start, columns.start)
                 };
                 // SAFETY: the block lies inside every operand, and no other task writes it.
                 unsafe {
