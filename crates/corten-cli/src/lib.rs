@@ -6,8 +6,10 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+#[cfg(feature = "lc0")]
 mod chess;
 mod classes;
+#[cfg(feature = "tosa")]
 mod convert;
 mod inputs;
 mod inspect;
@@ -17,6 +19,7 @@ mod run;
 mod save;
 mod summary;
 mod text;
+#[cfg(feature = "gpu")]
 mod tune;
 
 use std::ffi::OsString;
@@ -45,8 +48,11 @@ enum Command {
     Run(run::Command),
     Bench(bench::Command),
     Inspect(inspect::Command),
+    #[cfg(feature = "gpu")]
     Tune(tune::Command),
+    #[cfg(feature = "tosa")]
     Convert(convert::Command),
+    #[cfg(feature = "lc0")]
     Chess(chess::Command),
 }
 
@@ -64,8 +70,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(command) => print(command.execute(), json),
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
+        #[cfg(feature = "gpu")]
         Command::Tune(command) => print(command.execute(), json),
+        #[cfg(feature = "tosa")]
         Command::Convert(command) => print(command.execute(), json),
+        #[cfg(feature = "lc0")]
         Command::Chess(command) => print(command.execute(json), json),
     };
     let Err(error) = outcome else { return 0 };

@@ -1,45 +1,76 @@
-//! Importers: each turns one file format into a [`Source`]. [`tosa`] goes the other way.
+//! Importers: each turns one file format into a [`Source`]. `tosa` goes the other way. Each is a Cargo feature.
 
 #![forbid(unsafe_code)]
+// Formats share code, and none uses all of it.
+#![cfg_attr(not(all(feature = "armnn", feature = "onnx", feature = "paddle")), allow(unused))]
 
+#[cfg(feature = "armnn")]
 pub mod armnn;
+#[cfg(feature = "tflite")]
 mod flatbuffer;
 pub mod layers;
+#[cfg(feature = "lc0")]
 pub mod lc0;
 mod lookalikes;
+#[cfg(feature = "onnx")]
 pub mod onnx;
+#[cfg(feature = "paddle")]
 pub mod paddle;
+#[cfg(feature = "tflite")]
 pub mod tflite;
+#[cfg(feature = "tosa")]
 pub mod tosa;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use corten_ir::{Memory, Result, Source, bail};
+use corten_ir::{Error, Memory, Result, Source, error};
+
+/// Each format's name, and whether this build reads it.
+pub const FORMATS: [(&str, bool); 5] = [
+    ("ONNX", cfg!(feature = "onnx")),
+    ("TFLite", cfg!(feature = "tflite")),
+    ("Paddle", cfg!(feature = "paddle")),
+    ("Lc0", cfg!(feature = "lc0")),
+    ("Arm NN", cfg!(feature = "armnn")),
+];
 
 /// Opens a file that a model refers to, by its path from the model's folder.
 pub type Neighbours<'a> = &'a dyn Fn(&Path) -> Result<Arc<dyn Memory>>;
 
 /// Parses a model, telling its format from its content. Its `name` serves only to find files that go with it.
 pub fn parse(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Result<Box<dyn Source>> {
+    #[cfg(feature = "lc0")]
     if let Some(network) = lc0::parse(file.bytes())? {
         return Ok(Box::new(network));
     }
+    #[cfg(feature = "tflite")]
     if tflite::is_tflite(file.bytes()) {
         return Ok(Box::new(tflite::parse(&file)?));
     }
+    #[cfg(feature = "paddle")]
     if let Some(model) = paddle::parse(file.bytes(), name, neighbours)? {
         return Ok(Box::new(model));
     }
     if let Some(what) = lookalikes::describe(file.bytes()) {
-        bail!(Model, "the file is {what}");
+        return Err(unreadable(what));
     }
+    #[cfg(feature = "armnn")]
     if armnn::is_armnn(file.bytes()) {
         return Ok(Box::new(armnn::parse(&file)?));
     }
     // ONNX has no signature, so it comes last.
-    match onnx::parse(file, neighbours)? {
-        Some(model) => Ok(Box::new(model)),
-        None => bail!(Model, "the file is in no format that Corten reads"),
+    #[cfg(feature = "onnx")]
+    if let Some(model) = onnx::parse(file, neighbours)? {
+        return Ok(Box::new(model));
+    }
+    Err(unreadable("in no format that Corten reads"))
+}
+
+fn unreadable(what: &str) -> Error {
+    let left_out = Vec::from_iter(FORMATS.iter().filter(|(_, is_read)| !is_read).map(|&(name, _)| name));
+    match left_out.is_empty() {
+        true => error!(Model, "the file is {what}"),
+        false => error!(Model, "the file is {what}\nThis build of Corten was made without {}.", left_out.join(", ")),
     }
 }

@@ -46,7 +46,12 @@ impl Gpu {
 
     /// The backends that have a device on this machine.
     pub fn available() -> Vec<String> {
-        let counts = [("cuda", device::cuda::count()), ("opencl", device::opencl::count())];
+        let counts = [
+            #[cfg(feature = "cuda")]
+            ("cuda", device::cuda::count()),
+            #[cfg(feature = "opencl")]
+            ("opencl", device::opencl::count()),
+        ];
         let names = |(family, count): (&'static str, usize)| {
             (0..count).map(move |number| if number == 0 { family.to_owned() } else { format!("{family}:{number}") })
         };

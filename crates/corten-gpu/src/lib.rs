@@ -4,6 +4,8 @@
 //! language in `lang`, which `print` spells for a `device`'s driver to compile.
 
 #![deny(unsafe_code)]
+// No one driver needs all of the kernel language.
+#![cfg_attr(not(all(feature = "cuda", feature = "opencl")), allow(dead_code))]
 
 mod backend;
 #[allow(unsafe_code)]
@@ -19,5 +21,6 @@ mod templates;
 mod tuner;
 
 pub use backend::Gpu;
+#[cfg(feature = "cuda")]
 pub use device::cuda::CudaMemory;
 pub use tuner::{Tuned, TunedKernel};

@@ -12,7 +12,9 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(feature = "lc0")]
 pub mod chess;
+#[cfg(feature = "tosa")]
 mod export;
 mod inputs;
 #[allow(unsafe_code)]
@@ -22,16 +24,21 @@ mod options;
 mod oracle;
 mod outputs;
 mod planner;
+#[cfg(feature = "gpu")]
 mod tuning;
 
 pub use corten_compile::{PlannedStep, Precision};
-pub use corten_gpu::{CudaMemory, Tuned, TunedKernel};
+#[cfg(feature = "cuda")]
+pub use corten_gpu::CudaMemory;
+#[cfg(feature = "gpu")]
+pub use corten_gpu::{Tuned, TunedKernel};
 pub use corten_ir::{
     Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Quantization, Result, Scalar, Tensor,
 };
 pub use model::Model;
 pub use options::{Options, backends};
 pub use outputs::Outputs;
+#[cfg(feature = "gpu")]
 pub use tuning::Tuner;
 
 #[cfg(doctest)]

@@ -39,6 +39,7 @@ impl Model {
     }
 
     pub(crate) fn open(path: &Path, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+        #[cfg(feature = "paddle")]
         let path = &corten_formats::paddle::graph_file(path)?;
         let file = mapping::open(path)?;
         let name = Path::new(path.file_name().unwrap_or_default());
@@ -114,6 +115,7 @@ impl Model {
     }
 
     /// The model as a TOSA 1.0 file, for inputs of the shapes that `examples` have. Their contents play no part.
+    #[cfg(feature = "tosa")]
     pub fn to_tosa<S: AsRef<str>>(&self, examples: impl IntoIterator<Item = (S, Tensor)>) -> Result<Vec<u8>> {
         crate::export::to_tosa(&*self.source, examples)
     }
@@ -173,6 +175,7 @@ impl Model {
     }
 
     /// Makes the next run plan anew. Until the result is dropped, the old plans keep their weights for it.
+    #[cfg(feature = "gpu")]
     pub(crate) fn retire_plans(&self) -> impl Sized + use<> {
         self.plans.take()
     }

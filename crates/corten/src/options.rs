@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use corten_compile::{Backend, Precision, Reference};
+#[cfg(feature = "cpu")]
 use corten_cpu::InstructionSet;
+#[cfg(feature = "gpu")]
 use corten_gpu::Gpu;
 use corten_ir::{Result, bail, ensure, error};
+
+const CPU: &str = "cpu";
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -19,13 +23,16 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { backends: vec!["cpu".to_owned()], threads: None, precision: Precision::Exact }
+        Self { backends: vec![CPU.to_owned()], threads: None, precision: Precision::Exact }
     }
 }
 
 /// The names of the backends that work on this machine.
 pub fn backends() -> Vec<String> {
-    [corten_cpu::NAME, Reference::NAME].map(str::to_owned).into_iter().chain(Gpu::available()).collect()
+    let names = cfg!(feature = "cpu").then_some(CPU).into_iter().chain([Reference::NAME]).map(str::to_owned);
+    #[cfg(feature = "gpu")]
+    let names = names.chain(Gpu::available());
+    names.collect()
 }
 
 impl Options {
@@ -65,14 +72,16 @@ impl Options {
             let (family, variant) =
                 name.split_once(':').map_or((&**name, None), |(family, variant)| (family, Some(variant)));
             opened.push(match (family, variant) {
-                (corten_cpu::NAME, _) => InstructionSet::named(variant)?.backend(self.thread_count()?),
+                #[cfg(feature = "cpu")]
+                (CPU, _) => InstructionSet::named(variant)?.backend(self.thread_count()?),
                 (Reference::NAME, None) => Arc::new(Reference::default()),
+                #[cfg(feature = "gpu")]
                 _ if Gpu::FAMILIES.contains(&family) => Arc::new(Gpu::open(name, self.precision)?),
                 _ => bail!(Backend, "there is no backend {name:?}; this machine has {}", backends().join(", ")),
             });
         }
         // The reference loops run on the CPU too, so they stand behind it for the rare types that have no kernel.
-        if opened.iter().any(|backend| backend.name() == corten_cpu::NAME) {
+        if opened.iter().any(|backend| backend.name() == CPU) {
             opened.push(Arc::new(Reference::default()));
         }
         Ok(opened)

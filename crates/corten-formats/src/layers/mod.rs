@@ -3,6 +3,7 @@
 pub mod activations;
 pub mod attention;
 pub mod blocks;
+#[cfg(feature = "tflite")]
 pub(crate) mod detection;
 pub mod einsum;
 pub mod fourier;

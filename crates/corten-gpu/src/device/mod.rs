@@ -1,7 +1,9 @@
 //! What a driver must offer: memory, a compiler, and a way to run a list of kernels.
 
+#[cfg(feature = "cuda")]
 pub mod cuda;
 mod offline;
+#[cfg(feature = "opencl")]
 pub mod opencl;
 mod pool;
 
@@ -114,9 +116,11 @@ pub trait Sequence: Send {
 
 pub fn open(family: &str, number: usize) -> Result<Arc<dyn Device>> {
     Ok(match family {
+        #[cfg(feature = "cuda")]
         "cuda" => Arc::new(cuda::Cuda::open(number)?),
+        #[cfg(feature = "opencl")]
         "opencl" => Arc::new(opencl::OpenCl::open(number)?),
         "ptx" => Arc::new(offline::Offline::new(number as u32)?),
-        _ => bail!(Backend, "there is no such GPU backend"),
+        _ => bail!(Backend, "this build of Corten was made without it"),
     })
 }
