@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use corten_ir::{Error, Graph, Result, Tensor, Value, error};
 
+use crate::{MemoryMap, Work};
+
 /// One processor, as one model uses it. It holds what that model's plans share, such as packed weights.
 pub trait Backend: Send + Sync {
     fn name(&self) -> &str;
@@ -40,6 +42,33 @@ pub trait Program: Send + Sync {
 
     /// A few words on each step, in the order in which they run.
     fn steps(&self) -> Vec<String>;
+
+    /// As [`run`](Self::run), timing each step. A program that times none is profiled as a whole.
+    fn run_timed(&self, symbols: &[i64], inputs: &[Tensor], _watch: &mut dyn Stopwatch) -> Result<Vec<Tensor>> {
+        self.run(symbols, inputs)
+    }
+
+    /// What each step does, as a [`Tally`](crate::Tally) tells it. If it is empty, the program is tallied as a whole.
+    fn work(&self) -> Vec<&Work> {
+        Vec::new()
+    }
+
+    /// Where the temporary tensors of a call lie, if they are in an arena.
+    fn memory(&self, _symbols: &[i64]) -> Result<Option<MemoryMap>> {
+        Ok(None)
+    }
+}
+
+/// Takes the times of a program's steps, in order.
+pub trait Stopwatch {
+    /// The first step starts.
+    fn start(&mut self);
+
+    /// A step has ended, and the next starts.
+    fn lap(&mut self);
+
+    /// For a device with a clock of its own: `measure` gives each step's seconds, and its own time does not count.
+    fn on_device(&mut self, measure: &mut dyn FnMut() -> Result<Vec<f64>>) -> Result<()>;
 }
 
 /// The arithmetic that a backend may use.

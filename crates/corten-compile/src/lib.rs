@@ -11,13 +11,15 @@ mod reference;
 mod rewrite;
 mod spares;
 mod uses;
+mod work;
 
-pub use backend::{Backend, Precision, Program};
+pub use backend::{Backend, Precision, Program, Stopwatch};
 pub use cache::{Recent, WeightCache};
-pub use memory::{Arena, Block};
+pub use memory::{Arena, Block, MemoryMap};
 pub use partition::extract;
-pub use plan::{Diverged, Plan, PlannedStep};
+pub use plan::{Account, Diverged, Plan, PlannedStep};
 pub use reference::Reference;
 pub use rewrite::{merge_siblings, optimize, rewrite, use_integers, widen_halves};
 pub use spares::Spares;
 pub use uses::Uses;
+pub use work::{Cost, Tally, Work};

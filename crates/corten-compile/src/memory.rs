@@ -17,6 +17,25 @@ pub struct Arena {
     pub bytes: usize,
 }
 
+/// One call's use of an arena, for people.
+#[derive(Clone, Debug)]
+pub struct MemoryMap {
+    pub blocks: Vec<Block>,
+    pub arena: Arena,
+    pub alignment: usize,
+    /// What the kernels take beside the arena, on all threads together.
+    pub scratch_bytes: usize,
+}
+
+impl MemoryMap {
+    /// Plans `blocks`, and checks the plan.
+    pub fn of(blocks: Vec<Block>, alignment: usize) -> Result<Self> {
+        let arena = Arena::plan(&blocks, alignment)?;
+        arena.check(&blocks)?;
+        Ok(Self { blocks, arena, alignment, scratch_bytes: 0 })
+    }
+}
+
 impl Arena {
     /// Places `blocks`, which are sorted by their first step, each in the lowest gap that is free when it starts.
     ///

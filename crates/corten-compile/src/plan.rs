@@ -7,12 +7,16 @@ use std::sync::Arc;
 use corten_ir::{Graph, Guard, Op, Result, Tensor, Value};
 
 use crate::partition::Partition;
-use crate::{Backend, Program};
+use crate::{Backend, Cost, MemoryMap, Program, Tally, Work};
 
 /// A compiled part. Tensors pass between parts in numbered slots, of which the call's inputs are the first.
 struct Segment {
     backend: Arc<dyn Backend>,
+    /// The backend's position in the order of preference.
+    rank: usize,
     program: Box<dyn Program>,
+    /// The work of the whole, if the program does not account for its steps.
+    work: Option<Work>,
     /// How many symbols it is given. It binds again only when one of those changes.
     symbols: usize,
     inputs: Vec<usize>,
@@ -49,6 +53,17 @@ pub struct PlannedStep {
     pub description: String,
 }
 
+/// What one of a plan's programs does in one call.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub backend: String,
+    /// The backend's position in the order of preference.
+    pub rank: usize,
+    /// Each step's kernel and cost.
+    pub steps: Vec<(String, Cost)>,
+    pub memory: Option<MemoryMap>,
+}
+
 impl Plan {
     /// Gives each node of `graph`, which takes `input_count` inputs, to the first of `backends` that supports it.
     pub fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Self> {
@@ -67,8 +82,16 @@ impl Plan {
         for (index, part) in partition.parts.iter().enumerate() {
             let ((piece, inputs), backend) = (partition.extract(graph, index)?, backends[part.backend].clone());
             let stage = &mut stages[part.stage];
+            let program = backend.compile(&piece)?;
+            let whole = || {
+                let mut tally = Tally::new(&piece, None);
+                piece.outputs.iter().for_each(|&output| tally.stores(output));
+                tally.step(None)
+            };
             stage.segments.push(Segment {
-                program: backend.compile(&piece)?,
+                work: program.work().is_empty().then(whole),
+                program,
+                rank: part.backend,
                 symbols: piece.symbols_needed().min(stage.symbols),
                 backend,
                 inputs: inputs.into_iter().map(&mut slot).collect(),
@@ -100,6 +123,16 @@ impl Plan {
 
     /// Runs a call that the plan [accepts](Self::accepts).
     pub fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Result<Vec<Tensor>, Diverged>> {
+        self.run_with(symbols, inputs, |program, symbols, inputs| program.run(symbols, inputs))
+    }
+
+    /// As [`run`](Self::run), leaving it to `launch` to run each program in turn.
+    pub fn run_with(
+        &self,
+        symbols: &[i64],
+        inputs: &[Tensor],
+        mut launch: impl FnMut(&dyn Program, &[i64], &[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<Result<Vec<Tensor>, Diverged>> {
         let mut symbols = Cow::Borrowed(&symbols[..self.stages[0].symbols]);
         let mut slots: Vec<Option<Tensor>> = inputs.iter().cloned().map(Some).collect();
         slots.resize(self.slots, None);
@@ -115,7 +148,7 @@ impl Plan {
                 if !segment.backend.takes_device_memory() {
                     inputs.iter().try_for_each(|input| input.memory().fetch())?;
                 }
-                let results = segment.program.run(&symbols[..segment.symbols], &inputs)?;
+                let results = launch(&*segment.program, &symbols[..segment.symbols], &inputs)?;
                 segment.outputs.iter().zip(results).for_each(|(&slot, result)| slots[slot] = Some(result));
                 segment.spent.iter().for_each(|&slot| slots[slot] = None);
             }
@@ -125,6 +158,20 @@ impl Plan {
             }
         }
         Ok(Ok(fetch(&slots, &self.outputs)))
+    }
+
+    /// An account of each program, for a call that ended with these symbols.
+    pub fn accounts(&self, symbols: &[i64]) -> Result<Vec<Account>> {
+        let account = |Segment { backend, rank, program, work, symbols: count, .. }: &Segment| {
+            let (symbols, kernels) = (&symbols[..*count], program.steps());
+            let steps = match work {
+                Some(_) if kernels.is_empty() => Vec::new(),
+                Some(whole) => vec![(kernels.join(", "), whole.evaluate(symbols))],
+                None => kernels.into_iter().zip(program.work().iter().map(|work| work.evaluate(symbols))).collect(),
+            };
+            Ok(Account { backend: backend.name().to_owned(), rank: *rank, steps, memory: program.memory(symbols)? })
+        };
+        self.stages.iter().flat_map(|stage| &stage.segments).map(account).collect()
     }
 
     pub fn steps(&self) -> Vec<PlannedStep> {

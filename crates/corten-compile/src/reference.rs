@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use corten_ir::{Graph, Node, Op, Result, Tensor, Value, reference};
 
-use crate::{Backend, Program, Uses, WeightCache};
+use crate::{Backend, Program, Stopwatch, Tally, Uses, WeightCache, Work};
 
 /// Slow and plain. It takes every node, and other backends are tested against it.
 #[derive(Default)]
@@ -25,6 +25,7 @@ enum Action {
 struct Loops {
     actions: Vec<(Value, Action)>,
     outputs: Vec<Value>,
+    work: Vec<Work>,
 }
 
 impl Reference {
@@ -42,7 +43,7 @@ impl Backend for Reference {
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
         let uses = Uses::of(graph);
-        let mut actions = Vec::new();
+        let (mut actions, mut work, mut tally) = (Vec::new(), Vec::new(), Tally::new(graph, None));
         for value in graph.values().filter(|&value| uses.is_needed(value)) {
             let node = graph[value].clone();
             let action = if let Op::Constant(_) = node.op {
@@ -50,16 +51,17 @@ impl Backend for Reference {
             } else {
                 let ends_here = |&input: &Value| !uses.is_result(input) && uses.users(input).last() == Some(&value);
                 let last_reads = node.inputs.iter().copied().filter(ends_here).collect();
+                work.extend((!matches!(node.op, Op::Input(_))).then(|| tally.step(Some(value))));
                 Action::Evaluate { node: Box::new(node), last_reads }
             };
             actions.push((value, action));
         }
-        Ok(Box::new(Loops { actions, outputs: graph.outputs.clone() }))
+        Ok(Box::new(Loops { actions, outputs: graph.outputs.clone(), work }))
     }
 }
 
-impl Program for Loops {
-    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+impl Loops {
+    fn execute(&self, symbols: &[i64], inputs: &[Tensor], mut lap: impl FnMut()) -> Result<Vec<Tensor>> {
         let mut live: HashMap<Value, Tensor> = HashMap::new();
         for (value, action) in &self.actions {
             let result = match action {
@@ -69,6 +71,7 @@ impl Program for Loops {
                     let operands: Vec<Tensor> = node.inputs.iter().map(|input| live[input].clone()).collect();
                     last_reads.iter().for_each(|input| drop(live.remove(input)));
                     let result = reference::evaluate(node, &operands, symbols);
+                    lap();
                     result.map_err(|error| error.within(node.origin.as_deref().unwrap_or(node.op.name())))?
                 }
             };
@@ -76,10 +79,25 @@ impl Program for Loops {
         }
         Ok(self.outputs.iter().map(|output| live[output].clone()).collect())
     }
+}
+
+impl Program for Loops {
+    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.execute(symbols, inputs, || {})
+    }
+
+    fn run_timed(&self, symbols: &[i64], inputs: &[Tensor], watch: &mut dyn Stopwatch) -> Result<Vec<Tensor>> {
+        watch.start();
+        self.execute(symbols, inputs, || watch.lap())
+    }
+
+    fn work(&self) -> Vec<&Work> {
+        self.work.iter().collect()
+    }
 
     fn steps(&self) -> Vec<String> {
         let nodes = self.actions.iter().filter_map(|(_, action)| match action {
-            Action::Evaluate { node, .. } if !node.inputs.is_empty() => Some(node.op.name().to_owned()),
+            Action::Evaluate { node, .. } if !matches!(node.op, Op::Input(_)) => Some(node.op.name().to_owned()),
             _ => None,
         });
         nodes.collect()

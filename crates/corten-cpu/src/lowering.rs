@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use corten_compile::Uses;
+use corten_compile::{Tally, Uses, Work};
 use corten_ir::{Buffer, DType, Dim, Graph, Layout, Op, Result, Value};
 
 use crate::Shared;
@@ -35,6 +35,9 @@ pub(crate) struct Lowering<'a, S> {
     claimed: HashSet<Operand>,
     /// The values that steps have computed.
     done: HashSet<Value>,
+    tally: Tally<'a>,
+    /// The value for whose sake steps are being added.
+    goal: Option<Value>,
 }
 
 impl<'a, S: Simd> Lowering<'a, S> {
@@ -51,6 +54,8 @@ impl<'a, S: Simd> Lowering<'a, S> {
             places,
             claimed,
             done,
+            tally: Tally::new(graph, None),
+            goal: None,
         }
     }
 
@@ -64,6 +69,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
             }
         }
         for (number, &output) in graph.outputs.iter().enumerate() {
+            self.goal = Some(output);
             let source = self.operand(output)?;
             let store = &self.stores[source.store];
             let whole = source.layout == Layout::dense(graph.shape(output)) && store.count == graph.count(output);
@@ -78,7 +84,10 @@ impl<'a, S: Simd> Lowering<'a, S> {
 
     /// Adds the steps that compute `value`, unless that has been done.
     pub fn compute(&mut self, value: Value) -> Result<()> {
-        if self.is_done(value) { Ok(()) } else { kernels::lower(self, value) }
+        let outer = self.goal.replace(value);
+        let outcome = if self.is_done(value) { Ok(()) } else { kernels::lower(self, value) };
+        self.goal = outer;
+        outcome
     }
 
     pub fn is_done(&self, value: Value) -> bool {
@@ -162,6 +171,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
     /// Where a step should write `value`: its place in a concatenation, if it has one that `fit` accepts.
     pub fn target(&mut self, value: Value, fit: impl Fit) -> Operand {
         self.done.insert(value);
+        self.tally.stores(value);
         self.settle(value, &fit).fitted(fit)
     }
 
@@ -197,6 +207,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
 
     pub fn mark_done(&mut self, value: Value) {
         self.done.insert(value);
+        self.tally.skip(value);
     }
 
     pub fn temporary(&mut self, dtype: DType, shape: &[Dim]) -> Operand {
@@ -228,6 +239,14 @@ impl<'a, S: Simd> Lowering<'a, S> {
     /// Adds a step that computes `value`. The first operand is its result.
     pub fn emit(&mut self, value: Option<Value>, operands: Vec<Operand>, kernel: impl Kernel) {
         let origin = value.and_then(|value| self.graph[value].origin.clone());
-        self.steps.push(Step { kernel: Box::new(kernel), operands, origin });
+        let work = match (value, kernel.weight_bytes()) {
+            (None, _) => {
+                let bytes = operands[0].layout.shape.iter().product::<Dim>() * self.dtype(&operands[0]).size();
+                Work::copy(bytes, self.goal.and_then(|goal| self.graph[goal].origin.clone()))
+            }
+            (_, Some(bytes)) => self.tally.step(value).with_weight_bytes(bytes),
+            (_, None) => self.tally.step(value),
+        };
+        self.steps.push(Step { kernel: Box::new(kernel), operands, origin, work });
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use corten_compile::{Arena, Block, Program, Recent, Spares};
+use corten_compile::{Block, MemoryMap, Program, Recent, Spares, Stopwatch, Work};
 use corten_ir::{Buffer, DType, Dim, Layout, Result, Strided, Tensor, Type, ensure, evaluate_shape};
 
 use crate::Shared;
@@ -48,6 +48,7 @@ pub(crate) struct Step {
     pub kernel: Box<dyn Kernel>,
     pub operands: Vec<Operand>,
     pub origin: Option<Arc<str>>,
+    pub work: Work,
 }
 
 pub(crate) struct CpuProgram {
@@ -69,8 +70,8 @@ struct Binding {
     /// Each store's offset, if it is in the arena, and its length in bytes.
     extents: Vec<(usize, usize)>,
     layouts: Vec<Arc<[Strided]>>,
+    memory: MemoryMap,
     /// The threads' scratch memory comes after the stores.
-    scratch_offset: usize,
     scratch_each: usize,
     output_shapes: Vec<Vec<usize>>,
 }
@@ -107,9 +108,8 @@ impl CpuProgram {
         let mut extents: Vec<(usize, usize)> = sizes.collect::<Result<_>>()?;
         let blocks: Vec<Block> =
             self.lifetimes.iter().map(|&(store, first, last)| Block { bytes: extents[store].1, first, last }).collect();
-        let arena = Arena::plan(&blocks, Buffer::ALIGNMENT)?;
-        arena.check(&blocks)?;
-        self.lifetimes.iter().zip(arena.offsets).for_each(|(&(store, ..), offset)| extents[store].0 = offset);
+        let memory = MemoryMap::of(blocks, Buffer::ALIGNMENT)?;
+        self.lifetimes.iter().zip(&memory.arena.offsets).for_each(|(&(store, ..), &offset)| extents[store].0 = offset);
 
         let (mut layouts, mut scratch) = (Vec::with_capacity(self.steps.len()), 0);
         for (step, &twin) in self.steps.iter().zip(&self.twins) {
@@ -124,7 +124,7 @@ impl CpuProgram {
             symbols: symbols.to_vec(),
             extents,
             layouts,
-            scratch_offset: arena.bytes,
+            memory,
             scratch_each: (scratch * size_of::<f32>()).next_multiple_of(2 * Buffer::ALIGNMENT),
             output_shapes: self.outputs.iter().map(|ty| evaluate_shape(&ty.shape, symbols)).collect(),
         })
@@ -139,14 +139,13 @@ impl CpuProgram {
         self.shared.slab.promote_later(arena.first(bytes));
         Ok(arena)
     }
-}
 
-impl Program for CpuProgram {
-    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    /// Calls `boundary` with the number of each step before it, and with the number of steps after the last.
+    fn execute(&self, symbols: &[i64], inputs: &[Tensor], mut boundary: impl FnMut(usize)) -> Result<Vec<Tensor>> {
         let known = self.bindings.find(|binding| binding.symbols == symbols);
         let binding = known.map_or_else(|| self.bind(symbols).map(|binding| self.bindings.insert(binding)), Ok)?;
         let team = Team::gather(self.shared.threads);
-        let arena = self.arena_of(binding.scratch_offset + binding.scratch_each * team.size())?;
+        let arena = self.arena_of(binding.memory.arena.bytes + binding.scratch_each * team.size())?;
         let shapes = self.outputs.iter().zip(&binding.output_shapes);
         let mut results = self.spares.results(shapes.clone().map(|(ty, shape)| Tensor::byte_len(ty.dtype, shape)))?;
 
@@ -164,8 +163,9 @@ impl Program for CpuProgram {
                 Storage::Output(number) => Ptr::of_mut(&mut results[*number]),
             });
         }
-        let scratch = arena.start::<u8>().add(binding.scratch_offset);
+        let scratch = arena.start::<u8>().add(binding.memory.arena.bytes);
         let outcome = self.steps.iter().zip(&binding.layouts).enumerate().try_for_each(|(index, (step, layouts))| {
+            boundary(index);
             let later = (&self.steps[index + 1..], &binding.layouts[index + 1..]);
             let (operands, scratch_each) = (&step.operands[..], binding.scratch_each);
             let frame = Frame {
@@ -185,6 +185,7 @@ impl Program for CpuProgram {
                 error.within(step.origin.as_deref().map_or_else(|| step.kernel.describe().into(), Cow::Borrowed))
             })
         });
+        boundary(self.steps.len());
         self.shared.idle_arenas.lock().push(arena);
         self.shared.slab.count_run();
         outcome?;
@@ -192,6 +193,25 @@ impl Program for CpuProgram {
             .zip(results)
             .map(|((ty, shape), bytes)| Tensor::from_memory(ty.dtype, shape, Arc::new(bytes), 0))
             .collect()
+    }
+}
+
+impl Program for CpuProgram {
+    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.execute(symbols, inputs, |_| {})
+    }
+
+    fn run_timed(&self, symbols: &[i64], inputs: &[Tensor], watch: &mut dyn Stopwatch) -> Result<Vec<Tensor>> {
+        self.execute(symbols, inputs, |step| if step == 0 { watch.start() } else { watch.lap() })
+    }
+
+    fn work(&self) -> Vec<&Work> {
+        self.steps.iter().map(|step| &step.work).collect()
+    }
+
+    fn memory(&self, symbols: &[i64]) -> Result<Option<MemoryMap>> {
+        let Binding { memory, scratch_each, .. } = self.bind(symbols)?;
+        Ok(Some(MemoryMap { scratch_bytes: scratch_each * self.shared.threads, ..memory }))
     }
 
     fn steps(&self) -> Vec<String> {

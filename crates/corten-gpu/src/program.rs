@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use corten_compile::{Arena, Block, Program};
+use corten_compile::{Block, MemoryMap, Program, Stopwatch, Work};
 use corten_ir::{DType, Dim, Result, Sampling, Tensor, bail, ensure, evaluate_shape};
 use parking_lot::Mutex;
 
@@ -41,6 +41,7 @@ pub struct Variant {
 
 pub struct Step {
     pub description: String,
+    pub work: Work,
     /// The slot behind each of the kernel's operands.
     pub operands: Vec<usize>,
     pub decisive_size: Dim,
@@ -74,8 +75,8 @@ pub struct Bound {
 }
 
 impl Steps {
-    /// Where each temporary slot lies in the arena, and the arena's size.
-    fn plan_memory(&self, symbols: &[i64]) -> Result<(Vec<usize>, usize)> {
+    /// Where each temporary slot lies in the arena, and the arena's map.
+    fn plan_memory(&self, symbols: &[i64]) -> Result<(Vec<usize>, MemoryMap)> {
         let (mut blocks, mut numbers) = (Vec::<Block>::new(), vec![None; self.slots.len()]);
         for (time, step) in self.steps.iter().enumerate() {
             for &slot in &step.operands {
@@ -87,9 +88,8 @@ impl Steps {
                 blocks[number].last = time;
             }
         }
-        let arena = Arena::plan(&blocks, ALIGNMENT)?;
-        arena.check(&blocks)?;
-        Ok((numbers.into_iter().map(|number| number.map_or(0, |number| arena.offsets[number])).collect(), arena.bytes))
+        let map = MemoryMap::of(blocks, ALIGNMENT)?;
+        Ok((numbers.into_iter().map(|number| number.map_or(0, |number| map.arena.offsets[number])).collect(), map))
     }
 
     fn bind(&self, bound: &mut Bound, symbols: &[i64]) -> Result<Box<dyn Sequence>> {
@@ -100,7 +100,7 @@ impl Steps {
                 "a tensor has {count} elements; on a GPU it may have {MOST_ELEMENTS}"
             );
         }
-        let (offsets, bytes) = self.plan_memory(symbols)?;
+        let (offsets, bytes) = self.plan_memory(symbols).map(|(offsets, map)| (offsets, map.arena.bytes))?;
         let arena = match &bound.arena {
             Some((arena, size)) if *size >= bytes => arena.clone(),
             outgrown => {
@@ -191,8 +191,8 @@ fn launch(step: &Step, locations: &[Location], symbols: &[i64]) -> Launch {
     }
 }
 
-impl Program for Steps {
-    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+impl Steps {
+    fn execute(&self, symbols: &[i64], inputs: &[Tensor], watch: Option<&mut dyn Stopwatch>) -> Result<Vec<Tensor>> {
         let (mut ports, _copies): (Vec<Place>, Vec<Option<Lease>>) =
             inputs.iter().map(|input| self.admit(input)).collect::<Result<_>>()?;
         let shapes: Vec<Vec<usize>> = self.outputs.iter().map(|(_, shape)| evaluate_shape(shape, symbols)).collect();
@@ -217,6 +217,9 @@ impl Program for Steps {
         if self.tuner.is_searching() {
             self.tuner.observe(self.steps.iter().map(|step| step.variant(symbols).choice).zip(sequence.time(&ports)?));
         }
+        if let Some(watch) = watch {
+            watch.on_device(&mut || sequence.time(&ports))?;
+        }
         drop(bound);
 
         let deliver = |((lease, shape), (dtype, _)): ((Lease, &Vec<usize>), &(DType, _))| match if stay_on_device {
@@ -228,6 +231,24 @@ impl Program for Steps {
             Err(lease) => Tensor::filled(*dtype, shape, |bytes| self.device.read(&lease.place(), bytes)),
         };
         results.into_iter().zip(&shapes).zip(&self.outputs).map(deliver).collect()
+    }
+}
+
+impl Program for Steps {
+    fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.execute(symbols, inputs, None)
+    }
+
+    fn run_timed(&self, symbols: &[i64], inputs: &[Tensor], watch: &mut dyn Stopwatch) -> Result<Vec<Tensor>> {
+        self.execute(symbols, inputs, Some(watch))
+    }
+
+    fn work(&self) -> Vec<&Work> {
+        self.steps.iter().map(|step| &step.work).collect()
+    }
+
+    fn memory(&self, symbols: &[i64]) -> Result<Option<MemoryMap>> {
+        self.plan_memory(symbols).map(|(_, map)| Some(map))
     }
 
     fn steps(&self) -> Vec<String> {

@@ -85,6 +85,8 @@ pub struct Graph {
     pub guards: Guards,
     /// Given to the nodes that are added next.
     pub origin: Option<Arc<str>>,
+    /// If it is `Some`, an importer lists here each tensor that an operator computes, under the file's name for it.
+    pub names: Option<Vec<(Arc<str>, Value)>>,
     /// Asks an importer for the format's own integer arithmetic to the last bit, however slow. Otherwise quantised
     /// operators are written in `float32`, and may round to the neighbouring step.
     pub is_bit_exact: bool,
@@ -108,6 +110,13 @@ impl Graph {
     /// result at any size.
     pub fn call_symbols(&self) -> &[i64] {
         &self.symbols
+    }
+
+    /// Adds to [`names`](Self::names), if they are wanted.
+    pub fn name(&mut self, name: impl fmt::Display, value: Value) {
+        if let Some(names) = &mut self.names {
+            names.push((alloc::format!("{name}").into(), value));
+        }
     }
 
     /// How many leading symbols the nodes depend on.

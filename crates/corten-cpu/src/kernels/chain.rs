@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use corten_compile::Work;
 use corten_ir::{Buffer, Dim, Layout, Result, Strided};
 
 use super::{Frame, Kernel};
@@ -105,11 +106,12 @@ impl Chain {
         let mut operands =
             vec![members[members.len() - 1].operands[0].clone(), Operand { store: result.store, layout }];
         let (origin, mut stages) = (members[middle].origin.clone(), Vec::new());
+        let work = members.iter().map(|member| member.work.clone()).reduce(Work::then).unwrap_or_default();
         for member in members {
             stages.push((member.kernel, operands.len()..operands.len() + member.operands.len()));
             operands.extend(member.operands);
         }
-        Step { kernel: Box::new(Self { stages, middle, window, element_sizes }), operands, origin }
+        Step { kernel: Box::new(Self { stages, middle, window, element_sizes }), operands, origin, work }
     }
 
     fn image<'a>(&self, layouts: &'a [Strided]) -> &'a [usize] {

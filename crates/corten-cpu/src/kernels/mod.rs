@@ -144,6 +144,11 @@ pub(crate) trait Kernel: Send + Sync + 'static {
         None
     }
 
+    /// The size of its packed weights, if that may differ much from their size in the graph.
+    fn weight_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// The kernel as a part of a chain, if it can be one.
     fn as_stage(&self) -> Option<&dyn chain::Stage> {
         None

@@ -112,6 +112,10 @@ pub(super) struct Packed {
 pub(super) type Fill<'a> = dyn Fn(usize, Range<usize>, &mut [f32]) + Sync + 'a;
 
 impl Packed {
+    pub fn bytes(&self) -> usize {
+        self.pages.len()
+    }
+
     /// Packs the constant `root`, read through `layout` as `[groups.., rows.., columns]`, once for all plans.
     /// Each row of the left operand lies in this many `runs`.
     pub fn of_constant<S: Simd>(

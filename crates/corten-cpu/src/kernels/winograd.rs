@@ -307,6 +307,10 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
         self.epilogue.describe(format_args!("winograd {M}x{M}"))
     }
 
+    fn weight_bytes(&self) -> Option<usize> {
+        Some(self.packed.bytes())
+    }
+
     fn scratch(&self, layouts: &[Strided]) -> usize {
         let band = Self::band(layouts[1].shape[3]);
         Self::POINTS * (band.input_point + band.product_point)

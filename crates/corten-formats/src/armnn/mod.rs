@@ -45,7 +45,11 @@ impl Armnn {
         inputs.extend(layer.constants.iter().filter_map(|spec| Some((graph.constant(spec.contents.clone()?), spec))));
         let call = Call { layer, options: &layer.options, inputs, has_old_layout: self.has_old_layout };
         let results = (layer.kind.lowering)(graph, &call)?;
-        results.into_iter().zip(&layer.outputs).map(|(result, spec)| call::finish(graph, result, spec)).collect()
+        let finish = |(result, spec): (Value, &Spec)| {
+            let name = if spec.name.is_empty() { layer.kind.name } else { &spec.name };
+            call::finish(graph, result, spec).inspect(|&value| graph.name(name, value))
+        };
+        results.into_iter().zip(&layer.outputs).map(finish).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What an operator's lowering is given and gives back.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use corten_ir::{DType, Dim, Formula, Graph, Result, Tensor, Value, bail, dims, ensure, error};
 
@@ -44,6 +45,7 @@ const MOST_LOWERED: usize = 1 << 20;
 /// The state of one lowering.
 pub struct Scope {
     slots: RefCell<Vec<Item>>,
+    names: Arc<[Box<str>]>,
     /// See [`Source::is_random`](corten_ir::Source::is_random).
     seed: Option<Value>,
     /// How many nodes and subgraphs have been lowered.
@@ -51,8 +53,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn new(slots: usize, seed: Option<Value>) -> Self {
-        Self { slots: RefCell::new(vec![Item::Absent; slots]), seed, lowered: Cell::new(0) }
+    pub fn new(names: Arc<[Box<str>]>, seed: Option<Value>) -> Self {
+        Self { slots: RefCell::new(vec![Item::Absent; names.len()]), names, seed, lowered: Cell::new(0) }
     }
 
     /// Lowers a graph on `inputs`, and returns its outputs.
@@ -81,7 +83,12 @@ impl Scope {
         let mut results = (node.lowering)(graph, &Call { node, scope: self })?.0.into_iter();
         for (number, slot) in node.outputs.iter().enumerate() {
             match (slot, results.next()) {
-                (Some(slot), Some(result)) => self.slots.borrow_mut()[*slot] = result,
+                (Some(slot), Some(result)) => {
+                    if let Item::Tensor(value) = result {
+                        graph.name(&self.names[*slot], value);
+                    }
+                    self.slots.borrow_mut()[*slot] = result;
+                }
                 (Some(_), None) => bail!(Unsupported, "its output {number} is not supported"),
                 (None, _) => {}
             }

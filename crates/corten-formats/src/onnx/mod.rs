@@ -24,7 +24,8 @@ pub use ops::operators;
 /// A parsed ONNX model.
 pub(crate) struct Onnx {
     main: Block,
-    slots: usize,
+    /// Of each slot.
+    names: Arc<[Box<str>]>,
     is_random: bool,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
@@ -93,7 +94,7 @@ impl Source for Onnx {
 
     fn lower_items(&self, graph: &mut Graph, mut inputs: Vec<Item>) -> Result<Vec<Item>> {
         let seed = inputs.pop_if(|_| self.is_random).map(Item::into_tensor).transpose()?;
-        Scope::new(self.slots, seed).run(graph, &self.main, inputs)
+        Scope::new(self.names.clone(), seed).run(graph, &self.main, inputs)
     }
 
     fn is_random(&self) -> bool {

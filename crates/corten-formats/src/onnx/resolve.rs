@@ -22,7 +22,7 @@ pub fn resolve(model: &proto::Model, graph: &proto::Graph, weights: Weights) -> 
         functions: functions.collect(),
         model_opsets: &model.opset_import,
         weights,
-        slots: 0,
+        slots: Vec::new(),
         nodes: 0,
         operators: BTreeMap::new(),
         lacking: BTreeSet::new(),
@@ -37,7 +37,7 @@ pub fn resolve(model: &proto::Model, graph: &proto::Graph, weights: Weights) -> 
     let operators = resolver.operators.into_iter().map(|((domain, name), count)| (full_name(domain, name), count));
     Ok(Onnx {
         main,
-        slots: resolver.slots,
+        names: resolver.slots.into_iter().map(Box::from).collect(),
         is_random,
         inputs,
         outputs,
@@ -102,7 +102,8 @@ struct Resolver<'a> {
     functions: HashMap<(&'a str, &'a str, &'a str), &'a proto::Function>,
     model_opsets: &'a [proto::Opset],
     weights: Weights<'a>,
-    slots: usize,
+    /// The name of each.
+    slots: Vec<&'a str>,
     nodes: usize,
     operators: BTreeMap<(&'a str, &'a str), usize>,
     lacking: BTreeSet<String>,
@@ -125,9 +126,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn define(&mut self, names: &mut Names<'a, '_>, name: &'a str) -> Slot {
-        names.own.insert(name, Some(self.slots));
-        self.slots += 1;
-        self.slots - 1
+        names.own.insert(name, Some(self.slots.len()));
+        self.slots.push(name);
+        self.slots.len() - 1
     }
 
     fn block(&mut self, graph: &'a proto::Graph, outer: Option<&Names<'a, '_>>, context: Context) -> Result<Block> {
@@ -190,9 +191,14 @@ impl<'a> Resolver<'a> {
             let mut inner = Names { own: function.input.iter().map(String::as_str).zip(given).collect(), outer: None };
             let context = Context { opsets: &function.opset_import, arguments: &attributes, depth: context.depth + 1 };
             let needed = order::needed(&function.node, function.output.iter().map(String::as_str));
+            let first_inner = self.slots.len();
             self.nodes(needed, &mut inner, context, nodes)?;
             for (outer, own) in message.output.iter().zip(&function.output) {
-                names.own.insert(outer, inner.find(own)?);
+                let slot = inner.find(own)?;
+                names.own.insert(outer, slot);
+                if let Some(slot) = slot.filter(|&slot| slot >= first_inner && !outer.is_empty()) {
+                    self.slots[slot] = outer;
+                }
             }
             return Ok(());
         }

@@ -7,16 +7,19 @@ use corten_ir::{DType, Dim, Formula, Graph, Math, Result, Scalar, Value, bail, e
 use super::program::{self, Attribute, Block, Node, Slot};
 use crate::layers::shapes;
 
-/// What each variable holds now: one tensor, or a list of them.
-pub struct Scope(RefCell<Vec<Option<Vec<Value>>>>);
+pub struct Scope {
+    /// What each variable holds now: one tensor, or a list of them.
+    variables: RefCell<Vec<Option<Vec<Value>>>>,
+    names: Vec<String>,
+}
 
 impl Scope {
-    pub fn new(slots: usize) -> Self {
-        Self(RefCell::new(vec![None; slots]))
+    pub fn new(names: Vec<String>) -> Self {
+        Self { variables: RefCell::new(vec![None; names.len()]), names }
     }
 
     pub fn set(&self, slots: &[Slot], values: Vec<Value>) {
-        let mut variables = self.0.borrow_mut();
+        let mut variables = self.variables.borrow_mut();
         match slots {
             [only] if !values.is_empty() => variables[*only] = Some(values),
             _ => slots.iter().zip(values).for_each(|(&slot, value)| variables[slot] = Some(vec![value])),
@@ -24,7 +27,7 @@ impl Scope {
     }
 
     pub fn get(&self, slots: impl IntoIterator<Item = Slot>) -> Result<Vec<Value>> {
-        let variables = self.0.borrow();
+        let variables = self.variables.borrow();
         let lists: Option<Vec<&[Value]>> = slots.into_iter().map(|slot| variables[slot].as_deref()).collect();
         lists
             .map(|lists| lists.concat())
@@ -37,7 +40,9 @@ impl Scope {
         for node in &block.nodes {
             graph.origin = Some(node.origin.clone());
             let results = (node.operator.lower)(graph, &Call { node, scope: self });
-            self.set(&node.results, results.map_err(|error| error.within(&node.origin))?);
+            let results = results.map_err(|error| error.within(&node.origin))?;
+            node.results.iter().zip(&results).for_each(|(&slot, &value)| graph.name(&self.names[slot], value));
+            self.set(&node.results, results);
         }
         self.get(block.yields.iter().copied())
     }

@@ -68,7 +68,7 @@ impl Source for Paddle {
     }
 
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {
-        let (program, scope) = (&self.program, Scope::new(self.program.slot_count()));
+        let (program, scope) = (&self.program, Scope::new(self.program.names()));
         for (&slot, tensor) in program.parameters.values().zip(&self.weights) {
             scope.set(&[slot], vec![graph.constant(tensor.clone())]);
         }

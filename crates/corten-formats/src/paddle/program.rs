@@ -54,8 +54,13 @@ impl Program {
         *self.slots.entry(variable.to_string()).or_insert(next)
     }
 
-    pub fn slot_count(&self) -> usize {
-        self.slots.len()
+    /// The name of each slot. PIR's variables have only numbers.
+    pub fn names(&self) -> Vec<String> {
+        let mut names = vec![String::new(); self.slots.len()];
+        for (name, &slot) in &self.slots {
+            names[slot] = if name.parse::<i64>().is_ok() { format!("%{name}") } else { name.clone() };
+        }
+        names
     }
 
     /// Counts a use of the operator, and notes it if Corten lacks it.

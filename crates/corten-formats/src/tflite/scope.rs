@@ -92,7 +92,9 @@ impl<'a> Scope<'a> {
             node.outputs.len()
         );
         for (&position, result) in node.outputs.iter().zip(results) {
-            values[position] = Some(quantized::store(graph, result, &specs[position])?);
+            let (spec, stored) = (&specs[position], quantized::store(graph, result, &specs[position])?);
+            graph.name(if spec.name.is_empty() { node.operator.name } else { &spec.name }, stored);
+            values[position] = Some(stored);
         }
         Ok(())
     }

@@ -177,6 +177,7 @@ impl Lowering<'_> {
             half,
             sink: Sink::plain(self.operand(&mut operands, to, true)),
         };
+        self.tally.stores(value);
         self.push(task, operands).map(drop)
     }
 }

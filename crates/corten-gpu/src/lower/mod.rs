@@ -10,7 +10,7 @@ mod weights;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use corten_compile::{Precision, Uses, merge_siblings};
+use corten_compile::{Precision, Tally, Uses, merge_siblings};
 use corten_ir::{DType, Dim, Fingerprint, Graph, Op, Result, Value};
 
 use self::storage::{Range, Storage, unreshaped};
@@ -68,6 +68,7 @@ struct Lowering<'a> {
     jobs: Jobs<'a>,
     slots: Vec<Slot>,
     steps: Vec<Step>,
+    tally: Tally<'a>,
     /// The direction of the latest large step.
     is_backwards: bool,
     /// The port to which a value is to be written.
@@ -97,6 +98,7 @@ pub fn lower(gpu: &Gpu, graph: &Graph) -> Result<Steps> {
         jobs: Jobs::new(gpu),
         slots: Vec::new(),
         steps: Vec::new(),
+        tally: Tally::new(graph, narrow),
         is_backwards: false,
         ports: HashMap::new(),
         held: HashMap::new(),
@@ -210,7 +212,8 @@ impl Lowering<'_> {
             last = Some(tiling);
         }
         let decisive_size = task.decisive_size().cloned().unwrap_or(Dim::ZERO);
-        self.steps.push(Step { description: task.describe(), operands: operands.0, decisive_size, variants });
+        let work = self.tally.step(None);
+        self.steps.push(Step { description: task.describe(), work, operands: operands.0, decisive_size, variants });
         Ok(last.expect("there is at least one band"))
     }
 }

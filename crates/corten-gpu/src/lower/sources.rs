@@ -81,6 +81,7 @@ impl Lowering<'_> {
     ) -> Result<()> {
         let sink = Sink { part, ..Sink::plain(self.operand(&mut operands, to, true)) };
         let task = Map { name: self.graph[value].op.name(), shape: self.graph.shape(value).to_vec(), source, sink };
+        self.tally.stores(value);
         self.push(task, operands).map(drop)
     }
 
@@ -112,7 +113,9 @@ impl Lowering<'_> {
 
     /// Where the kernel of `value`'s host writes, with `value` as its epilogue if they differ.
     pub(super) fn sink(&mut self, operands: &mut Operands, value: Value, to: Held) -> Result<Sink> {
-        Ok(Sink { epilogue: self.epilogue(operands, value)?, ..Sink::plain(self.operand(operands, to, true)) })
+        let epilogue = self.epilogue(operands, value)?;
+        self.tally.stores(value);
+        Ok(Sink { epilogue, ..Sink::plain(self.operand(operands, to, true)) })
     }
 
     pub(super) fn epilogue(&mut self, operands: &mut Operands, value: Value) -> Result<Source> {

@@ -242,6 +242,10 @@ impl<S: Simd> Kernel for Product<S> {
         Self::spare_floats(depth) + paired::passes(depth).parts * self.band_shape(rows).1.min(rows) * PITCH
     }
 
+    fn weight_bytes(&self) -> Option<usize> {
+        self.packed.as_ref().map(|packed| packed.bytes())
+    }
+
     fn first_weights(&self, layouts: &[Strided], worker: usize, threads: usize) -> Option<Ptr<u8>> {
         let (packed, shape @ [groups, _, columns]) = (self.packed.as_ref()?, *layouts[0].shape.first_chunk()?);
         let (bands, panels) = (self.bands(shape, threads).parts, columns.div_ceil(S::PANEL));
