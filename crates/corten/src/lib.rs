@@ -17,6 +17,8 @@ pub mod chess;
 #[cfg(feature = "tosa")]
 mod export;
 mod inputs;
+mod layers;
+mod lineage;
 #[allow(unsafe_code)]
 mod mapping;
 mod model;
@@ -24,10 +26,11 @@ mod options;
 mod oracle;
 mod outputs;
 mod planner;
+mod recording;
 #[cfg(feature = "gpu")]
 mod tuning;
 
-pub use corten_compile::{PlannedStep, Precision};
+pub use corten_compile::{Account, Cost, MemoryMap, PlannedStep, Precision};
 #[cfg(feature = "cuda")]
 pub use corten_gpu::CudaMemory;
 #[cfg(feature = "gpu")]
@@ -35,9 +38,11 @@ pub use corten_gpu::{Tuned, TunedKernel};
 pub use corten_ir::{
     Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Quantization, Result, Scalar, Tensor,
 };
-pub use model::Model;
+pub use layers::Layer;
+pub use model::{Explanation, Model};
 pub use options::{Options, backends};
 pub use outputs::Outputs;
+pub use recording::{Phases, RecordedCall, Recording, Span};
 #[cfg(feature = "gpu")]
 pub use tuning::Tuner;
 

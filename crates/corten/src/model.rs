@@ -1,5 +1,7 @@
 //! A loaded model and its plans.
 
+mod insight;
+
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +11,9 @@ use corten_compile::{Backend, Diverged, PlannedStep, Recent};
 use corten_ir::{Error, ErrorKind, Extent, Item, Memory, Port, Result, Source, Tensor, bail, error};
 use parking_lot::Mutex;
 
+pub use self::insight::Explanation;
 use crate::planner::Planned;
+use crate::recording::{Phases, Recorder};
 use crate::{Options, Outputs, inputs, mapping, planner};
 
 const PLANS_KEPT: usize = 16;
@@ -18,7 +22,7 @@ const MOST_ATTEMPTS: usize = 4 * PLANS_KEPT;
 
 /// A model, ready to run. Any number of threads may run it at once.
 pub struct Model {
-    source: Box<dyn Source>,
+    source: Arc<dyn Source>,
     backends: Vec<Arc<dyn Backend>>,
     plans: Recent<Planned>,
     /// Held while a plan is made, so that threads which arrive together pack the weights once.
@@ -28,6 +32,8 @@ pub struct Model {
     /// With `entropy`, the seed of a model that draws random numbers.
     calls: AtomicU32,
     entropy: u32,
+    loading: Phases,
+    recorder: Recorder,
 }
 
 impl Model {
@@ -35,7 +41,10 @@ impl Model {
     ///
     /// A Paddle model may also be named by its folder or its weights.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::open(path.as_ref(), options.open_backends()?)
+        let mut loading = Phases::default();
+        let mut model = Self::open(path.as_ref(), loading.time("open backends", || options.open_backends())?)?;
+        model.loading.0.splice(..0, loading.0);
+        Ok(model)
     }
 
     pub(crate) fn open(path: &Path, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
@@ -43,22 +52,35 @@ impl Model {
         let path = &corten_formats::paddle::graph_file(path)?;
         let file = mapping::open(path)?;
         let name = Path::new(path.file_name().unwrap_or_default());
-        let source = corten_formats::parse(file.clone(), name, &|name| mapping::open(&path.with_file_name(name)));
+        let (neighbours, mut loading) = (|name: &Path| mapping::open(&path.with_file_name(name)), Phases::default());
+        let source = loading.time("parse", || corten_formats::parse(file.clone(), name, &neighbours));
         file.release(0..file.bytes().len());
-        source.and_then(|source| Self::new(source, backends)).map_err(|error| error.within(path.display()))
+        source.and_then(|source| Self::new(source, backends, loading)).map_err(|error| error.within(path.display()))
     }
 
     /// Opens a model that is already in memory, such as a `Vec<u8>`.
     pub fn from_bytes(bytes: impl Memory, options: &Options) -> Result<Self> {
-        let backends = options.open_backends()?;
+        let mut loading = Phases::default();
+        let backends = loading.time("open backends", || options.open_backends())?;
         let no_neighbours =
             |name: &Path| bail!(Io, "the weights are in {}, so load the model by its path", name.display());
-        Self::new(corten_formats::parse(Arc::new(bytes), Path::new("model"), &no_neighbours)?, backends)
+        let parse = || corten_formats::parse(Arc::new(bytes), Path::new("model"), &no_neighbours);
+        Self::new(loading.time("parse", parse)?, backends, loading)
     }
 
-    fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+    fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>, loading: Phases) -> Result<Self> {
         let state = Arc::new(Mutex::new(vec![Item::Absent; source.state().len()]));
-        Self::with_state(source, backends, state)
+        Ok(Self { loading, ..Self::with_state(source, backends, state)? })
+    }
+
+    fn unplanned(
+        source: Arc<dyn Source>,
+        backends: Vec<Arc<dyn Backend>>,
+        state: Arc<Mutex<Vec<Item<Tensor>>>>,
+    ) -> Self {
+        let (plans, entropy) = (Recent::new(PLANS_KEPT), RandomState::new().hash_one(()) as u32);
+        let (planning, calls, loading, recorder) = Default::default();
+        Self { source, backends, plans, planning, state, calls, entropy, loading, recorder }
     }
 
     fn with_state(
@@ -66,13 +88,11 @@ impl Model {
         backends: Vec<Arc<dyn Backend>>,
         state: Arc<Mutex<Vec<Item<Tensor>>>>,
     ) -> Result<Self> {
-        let (calls, entropy) = (AtomicU32::new(0), RandomState::new().hash_one(()) as u32);
-        let model =
-            Self { source, backends, plans: Recent::new(PLANS_KEPT), planning: Mutex::new(()), state, calls, entropy };
+        let model = Self::unplanned(source.into(), backends, state);
         let unset = model.source.state().iter().map(|_| Some(Item::Absent));
         if let Some(shapes) = model.inputs().iter().map(fixed_shape).chain(unset).collect::<Option<Vec<_>>>() {
             let symbols = planner::symbols_of(&shapes, Vec::as_slice);
-            match planner::plan(&*model.source, &model.backends, &symbols, None) {
+            match planner::plan(&*model.source, &model.backends, &symbols, None, None) {
                 Ok(plan) => drop(model.plans.insert(plan)),
                 Err(error) if error.kind() == ErrorKind::NeedsData => {}
                 // Another signature may have to set a variable first.
@@ -145,6 +165,15 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (S, T)>,
     ) -> Result<Outputs> {
+        self.call(inputs, None)
+    }
+
+    /// The results are the tensors that are `wanted`, or else the model's outputs.
+    fn call<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, T)>,
+        wanted: Option<&[String]>,
+    ) -> Result<Outputs> {
         let mut items = inputs::arrange(self.inputs(), inputs)?;
         let mut state = self.is_stateful().then(|| self.state.lock());
         items.extend(state.iter().flat_map(|state| state.iter().cloned()));
@@ -154,8 +183,9 @@ impl Model {
             tensors.push(Tensor::new(&[2], vec![self.calls.fetch_add(1, Ordering::Relaxed), self.entropy])?);
         }
         for _ in 0..MOST_ATTEMPTS {
-            let planned = self.plan_for(&symbols, &tensors).map_err(|error| self.blame_shapes(error, &items))?;
-            match planned.plan.run(&symbols, &tensors)? {
+            let blame = |error| if wanted.is_none() { self.blame_shapes(error, &items) } else { error };
+            let planned = self.plan_for(&symbols, &tensors, wanted).map_err(blame)?;
+            match self.recorder.run(&planned, &symbols, &tensors)? {
                 Ok(mut tensors) => {
                     if let Some(state) = &mut state {
                         let mut next =
@@ -180,11 +210,11 @@ impl Model {
         self.plans.take()
     }
 
-    fn plan_for(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Arc<Planned>> {
-        let known = || self.plans.find(|planned| planned.accepts(symbols));
+    fn plan_for(&self, symbols: &[i64], inputs: &[Tensor], wanted: Option<&[String]>) -> Result<Arc<Planned>> {
+        let known = || self.plans.find(|planned| planned.wanted.as_deref() == wanted && planned.accepts(symbols));
         known().map(Ok).unwrap_or_else(|| {
             let _planning = self.planning.lock();
-            let make = || planner::plan(&*self.source, &self.backends, symbols, Some(inputs));
+            let make = || planner::plan(&*self.source, &self.backends, symbols, Some(inputs), wanted);
             known().map_or_else(|| Ok(self.plans.insert(make()?)), Ok)
         })
     }

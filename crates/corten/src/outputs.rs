@@ -3,7 +3,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use corten_ir::{Item, Port, Tensor, Value};
+use corten_ir::{Item, Tensor, Value};
 
 /// How a plan's results make up the model's outputs.
 #[derive(Debug)]
@@ -13,11 +13,11 @@ pub(crate) struct Arrangement {
 }
 
 impl Arrangement {
-    pub fn new(ports: &[Port], items: Vec<Item<Value>>) -> Self {
-        let names = ports.iter().zip(&items).flat_map(|(port, item)| {
+    pub fn new<'a>(names: impl Iterator<Item = &'a String>, items: Vec<Item<Value>>) -> Self {
+        let names = names.zip(&items).flat_map(|(name, item)| {
             (0..item.tensors().len()).map(move |position| match item {
-                Item::Sequence(_) => format!("{}[{position}]", port.name),
-                _ => port.name.clone(),
+                Item::Sequence(_) => format!("{name}[{position}]"),
+                _ => name.clone(),
             })
         });
         Self { names: names.collect(), items }

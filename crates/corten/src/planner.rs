@@ -1,5 +1,6 @@
 //! Lowers a model for the sizes of one call, giving a plan that serves as many other calls as it can.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,8 +8,10 @@ use std::sync::Arc;
 use corten_compile::{Backend, Plan, Reference, optimize, use_integers, widen_halves};
 use corten_ir::{DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims};
 
+use crate::layers;
 use crate::oracle::Oracle;
 use crate::outputs::Arrangement;
+use crate::recording::Phases;
 
 /// A plan, with the form of the calls that it takes and of their results.
 pub(crate) struct Planned {
@@ -18,6 +21,20 @@ pub(crate) struct Planned {
     pub outputs: Arc<Arrangement>,
     /// The form of the next state, whose tensors follow the outputs'.
     pub state: Vec<Item<Value>>,
+    /// The tensors that it computes in place of the model's outputs.
+    pub wanted: Option<Vec<String>>,
+    /// Those of the call that it was made for.
+    pub symbols: Vec<i64>,
+    pub phases: Phases,
+}
+
+/// A model as its importer lowered it for one call.
+pub(crate) struct Imported {
+    pub graph: Graph,
+    pub input_count: usize,
+    form: Vec<i64>,
+    /// The outputs, then the next state.
+    results: Vec<Item<Value>>,
 }
 
 impl Planned {
@@ -41,7 +58,33 @@ pub(crate) fn plan(
     backends: &[Arc<dyn Backend>],
     symbols: &[i64],
     inputs: Option<&[Tensor]>,
+    wanted: Option<&[String]>,
 ) -> Result<Planned> {
+    let mut phases = Phases::default();
+    let Imported { mut graph, input_count, form, mut results } =
+        phases.time("import", || import(source, backends, symbols, inputs, wanted.is_some()))?;
+    let state = results.split_off(source.outputs().len());
+    let outputs = Arc::new(match wanted {
+        Some(names) => {
+            let found = layers::find(&graph, (source.outputs(), &results), names)?;
+            graph.outputs = found.iter().chain(&state).flat_map(Item::tensors).copied().collect();
+            Arrangement::new(names.iter(), found)
+        }
+        None => Arrangement::new(source.outputs().iter().map(|port| &port.name), results),
+    });
+    let graph = phases.time("optimise", || optimized(&graph, backends))?;
+    let plan = phases.time("compile and pack", || Plan::compile(&graph, input_count, backends))?;
+    let (wanted, symbols) = (wanted.map(<[String]>::to_vec), graph.call_symbols().to_vec());
+    Ok(Planned { form, plan, outputs, state, wanted, symbols, phases })
+}
+
+pub(crate) fn import(
+    source: &dyn Source,
+    backends: &[Arc<dyn Backend>],
+    symbols: &[i64],
+    inputs: Option<&[Tensor]>,
+    keeps_names: bool,
+) -> Result<Imported> {
     let ports = [source.inputs(), source.state()].concat();
     let counts = &symbols[..ports.len()];
     let mut input_count = counts.iter().map(|&count| count.max(0) as usize).sum();
@@ -54,27 +97,30 @@ pub(crate) fn plan(
     });
     let mut graph = Graph::new(symbols[..given].to_vec(), oracle);
     graph.is_bit_exact = backends[0].name() == Reference::NAME;
+    graph.names = keeps_names.then(Vec::new);
     let mut items = add_inputs(&mut graph, &ports, form);
     if source.is_random() {
         items.push(graph.input(input_count, Type::new(DType::U32, dims(&[2]))).into());
         input_count += 1;
     }
-    let mut results = source.lower_items(&mut graph, items)?;
+    let results = source.lower_items(&mut graph, items)?;
     graph.outputs = results.iter().flat_map(Item::tensors).copied().collect();
-    let state = results.split_off(source.outputs().len());
-    let outputs = Arc::new(Arrangement::new(source.outputs(), results));
-    Ok(Planned { form: form.to_vec(), plan: compile(&graph, input_count, backends)?, outputs, state })
+    Ok(Imported { graph, input_count, form: form.to_vec(), results })
 }
 
 pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Plan> {
+    Plan::compile(&*optimized(graph, backends)?, input_count, backends)
+}
+
+pub(crate) fn optimized<'a>(graph: &'a Graph, backends: &[Arc<dyn Backend>]) -> Result<Cow<'a, Graph>> {
     // Asked for by name, the reference runs the graph as imported, so that it can judge the rewrites too.
     if backends[0].name() == Reference::NAME {
-        return Plan::compile(graph, input_count, backends);
+        return Ok(Cow::Borrowed(graph));
     }
     let widens = backends[0].lacks_halves() && graph.values().any(|value| graph.dtype(value).is_half());
     let widened = widens.then(|| widen_halves(graph)).transpose()?;
     let graph = use_integers(widened.as_ref().unwrap_or(graph), backends[0].multiplies_integers())?;
-    Plan::compile(&optimize(&graph)?, input_count, backends)
+    optimize(&graph).map(Cow::Owned)
 }
 
 /// Open sizes become symbols, except that 0 and 1 get plans of their own: broadcasting treats them differently.

@@ -1,0 +1,103 @@
+//! Looking inside a model: its intermediate tensors, its graphs, and the time of its steps.
+
+use std::sync::Arc;
+
+use corten_compile::{Account, Backend, Plan};
+use corten_ir::{Graph, Item, Result, Tensor};
+
+use super::Model;
+use crate::planner::{self, Imported};
+use crate::{Layer, Options, Outputs, Recording, inputs, layers, lineage};
+
+/// How a model would run one call.
+pub struct Explanation {
+    /// The primitives as the importer built them.
+    pub imported: Graph,
+    /// What the backends are given.
+    pub optimized: Graph,
+    pub layers: Vec<Layer>,
+    pub accounts: Vec<Account>,
+}
+
+impl Model {
+    /// As [`run`](Self::run), but returns the tensors with these `names`: outputs, [layers](Self::layers) or both.
+    ///
+    /// Only what they need is computed. Each list of names has a plan of its own, which fuses nothing across them.
+    pub fn run_to<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        names: impl IntoIterator<Item = impl Into<String>>,
+        inputs: impl IntoIterator<Item = (S, T)>,
+    ) -> Result<Outputs> {
+        self.call(inputs, Some(&Vec::from_iter(names.into_iter().map(Into::into))))
+    }
+
+    /// The tensors that the model's operators would compute for these inputs, in order.
+    pub fn layers<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, T)>,
+    ) -> Result<Vec<Layer>> {
+        Ok(layers::list(&self.import(inputs)?.graph))
+    }
+
+    /// Plans a call without making it. Only sizes that depend on data are computed.
+    pub fn explain<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, T)>,
+    ) -> Result<Explanation> {
+        let Imported { graph: imported, input_count, .. } = self.import(inputs)?;
+        let optimized = planner::optimized(&imported, &self.backends)?.into_owned();
+        let plan = Plan::compile(&optimized, input_count, &self.backends)?;
+        let mut accounts = plan.accounts(optimized.call_symbols())?;
+        lineage::complete(&imported, &mut accounts);
+        Ok(Explanation { layers: layers::list(&imported), imported, optimized, accounts })
+    }
+
+    fn import<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, T)>,
+    ) -> Result<Imported> {
+        let mut items = inputs::arrange(self.inputs(), inputs)?;
+        items.extend(self.state.lock().iter().cloned());
+        let mut tensors: Vec<Tensor> = items.iter().flat_map(Item::tensors).cloned().collect();
+        if self.source.is_random() {
+            tensors.push(Tensor::new(&[2], vec![0, self.entropy])?);
+        }
+        let symbols = planner::symbols_of(&items, Tensor::shape);
+        planner::import(&*self.source, &self.backends, &symbols, Some(&tensors), true)
+            .map_err(|error| self.blame_shapes(error, &items))
+    }
+
+    /// The model as it was just after loading. All forks of a model draw the same random numbers.
+    pub fn fork(&self) -> Self {
+        self.fork_to(self.backends.clone())
+    }
+
+    /// A [`fork`](Self::fork) that runs elsewhere, or in another precision.
+    pub fn fork_with(&self, options: &Options) -> Result<Self> {
+        options.open_backends().map(|backends| self.fork_to(backends))
+    }
+
+    fn fork_to(&self, backends: Vec<Arc<dyn Backend>>) -> Self {
+        let state = Arc::new(vec![Item::Absent; self.source.state().len()].into());
+        Self { entropy: self.entropy, ..Self::unplanned(self.source.clone(), backends, state) }
+    }
+
+    /// The backends, in order of preference.
+    pub fn backends(&self) -> &[Arc<dyn Backend>] {
+        &self.backends
+    }
+
+    /// Times each step of every call from now on, on all threads. What was recorded so far is dropped.
+    pub fn start_recording(&self) {
+        self.recorder.start();
+    }
+
+    pub fn stop_recording(&self) -> Result<Recording> {
+        self.recorder.stop(&self.loading, |planned, accounts| {
+            // The file may have been overwritten since. The steps then keep the names that they have.
+            if let Ok(imported) = planner::import(&*self.source, &self.backends, &planned.symbols, Some(&[]), false) {
+                lineage::complete(&imported.graph, accounts);
+            }
+        })
+    }
+}
