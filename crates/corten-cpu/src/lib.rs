@@ -36,7 +36,7 @@ pub struct InstructionSet {
 }
 
 impl InstructionSet {
-    /// The fastest comes first. The last, which is portable, is always there.
+    /// The fastest comes first. The last is always there.
     pub fn available() -> Vec<Self> {
         fn entry<S: Simd>(name: &'static str, pairs: bool) -> Option<InstructionSet> {
             let open = |shared| Some(Arc::new(Cpu { simd: S::detect()?, shared: Arc::new(shared) }) as _);
@@ -49,6 +49,9 @@ impl InstructionSet {
             entry::<simd::avx512::Avx512>("avx512", false),
             #[cfg(target_arch = "x86_64")]
             entry::<simd::avx2::Avx2>("avx2", false),
+            #[cfg(target_arch = "aarch64")]
+            entry::<simd::neon::Neon>("neon", false),
+            #[cfg(not(target_arch = "aarch64"))]
             entry::<simd::portable::Portable>("portable", false),
         ];
         entries.into_iter().flatten().collect()
@@ -68,7 +71,7 @@ impl InstructionSet {
         })
     }
 
-    /// The same as on a processor that lacks the VNNI dot products, to test or measure the kernels for those.
+    /// The same as on a processor that lacks VNNI or Arm's dot products, to test or measure the kernels for those.
     pub fn without_vnni(self) -> Self {
         Self { vnni: false, ..self }
     }
@@ -86,7 +89,7 @@ struct Shared {
     threads: usize,
     /// Whether products may trade multiplies for additions.
     pairs: bool,
-    /// Whether integer kernels may use VNNI.
+    /// Whether integer kernels may use VNNI or Arm's dot products.
     vnni: bool,
     weights: WeightCache,
     slab: Slab,
@@ -114,7 +117,7 @@ impl<S: Simd> Backend for Cpu<S> {
 
     /// Without a vector instruction that multiplies and adds pairs, bytes are four times slower than floats.
     fn multiplies_integers(&self) -> bool {
-        !matches!(IntegerSet::best(S::LANES, false), IntegerSet::Portable(_))
+        !IntegerSet::best(S::LANES, false).is_portable()
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {

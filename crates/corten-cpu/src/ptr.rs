@@ -79,6 +79,11 @@ impl<T: Copy> Ptr<T> {
         unsafe {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.address.cast());
         }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) self.address.addr(), options(nomem, nostack, preserves_flags));
+        }
     }
 
     /// # Safety

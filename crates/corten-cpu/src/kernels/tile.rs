@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use super::epilogue::Sink;
 use crate::ptr::Ptr;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, lanes};
 
 /// Rows in a tile of the full panel width. Callers cut their rows at multiples of this.
 pub(super) const TILE_ROWS: usize = 6;
@@ -128,6 +128,15 @@ impl Prefetch {
         }
     }
 
+    /// Covers several `steps` of a panel whose rows are at most a cache line, which need one prefetch each.
+    #[inline(always)]
+    fn leap(&mut self, steps: usize, turns: usize) {
+        for _ in 0..steps {
+            self.start.prefetch();
+            self.start = self.start.add(turns * self.step);
+        }
+    }
+
     #[inline(always)]
     pub fn nothing(near: Panel) -> Self {
         Self { start: near.start, step: 0 }
@@ -195,7 +204,8 @@ impl Product<'_> {
                 1 => self.by_height::<S, T, 8, 1>(simd, prefetch),
                 _ if const { S::PANEL_VECTORS == 2 } => self.by_height::<S, T, TILE_ROWS, 2>(simd, prefetch),
                 2 if const { S::PANEL_VECTORS > 2 } => self.by_height::<S, T, 8, 2>(simd, prefetch),
-                3 if const { S::PANEL_VECTORS > 2 } => self.by_height::<S, T, 8, 3>(simd, prefetch),
+                3 if const { S::BY_LANE } => self.by_height::<S, T, TILE_ROWS, 3>(simd, prefetch),
+                3 if const { S::PANEL_VECTORS > 2 && !S::BY_LANE } => self.by_height::<S, T, 8, 3>(simd, prefetch),
                 _ if const { S::PANEL_VECTORS > 2 } => self.by_height::<S, T, TILE_ROWS, 4>(simd, prefetch),
                 _ => unreachable!(),
             }
@@ -236,7 +246,16 @@ impl Product<'_> {
                     unsafe {
                         for &tap in left.taps {
                             let mut along = left.start.offset(tap);
-                            for _ in 0..left.depth {
+                            let runs = if S::BY_LANE && left.stride == 1 { left.depth / lanes::STEPS } else { 0 };
+                            for _ in 0..runs {
+                                let rows = offsets.map(|offset| simd.load(along.offset(offset)));
+                                lanes::accumulate::<S, R, N>(&mut sums, rows, |at| {
+                                    T::load(simd, weights.add(at * S::LANES))
+                                });
+                                ahead.leap(lanes::STEPS, turns(R, N * S::LANES * size_of::<T>()));
+                                (along, weights) = (along.add(lanes::STEPS), weights.add(lanes::STEPS * N * S::LANES));
+                            }
+                            for _ in runs * lanes::STEPS..left.depth {
                                 let mut b = [simd.splat(0.0); N];
                                 for (vector, b) in b.iter_mut().enumerate() {
                                     *b = T::load(simd, weights.add(vector * S::LANES));

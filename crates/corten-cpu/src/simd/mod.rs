@@ -11,8 +11,12 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod integers;
+pub(crate) mod lanes;
 pub(crate) mod math;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 mod pair;
+#[cfg(not(target_arch = "aarch64"))]
 pub(crate) mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
@@ -40,6 +44,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// How many vectors wide a matmul tile is.
     const PANEL_VECTORS: usize;
     const PANEL: usize = Self::LANES * Self::PANEL_VECTORS;
+    /// Whether a multiply-add can take one of four lanes as a factor, which saves a tile most of its loads.
+    const BY_LANE: bool = false;
 
     fn detect() -> Option<Self>;
 
@@ -124,6 +130,12 @@ pub(crate) trait Vector:
         a.mul_add(b, self)
     }
 
+    /// As [`Self::accumulate`], with one lane of `a` for all.
+    #[inline(always)]
+    fn accumulate_lane<const LANE: usize>(self, a: Self, b: Self) -> Self {
+        self.accumulate(a.like(a.to_array()[LANE]), b)
+    }
+
     /// `other` where either is NaN.
     fn min(self, other: Self) -> Self;
 
@@ -202,7 +214,7 @@ pub(crate) trait Vector:
 }
 
 /// Defines methods whose bodies are only intrinsics of the instruction set that the receiver proves to exist.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)+) => {$(
         #[inline(always)]
@@ -214,7 +226,7 @@ macro_rules! intrinsics {
 }
 
 /// Implements the arithmetic operators of a vector type with one intrinsic each.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! operators {
     ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
         impl std::ops::$operator for $vector {
@@ -227,5 +239,5 @@ macro_rules! operators {
     )+};
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use {intrinsics, operators};

@@ -56,6 +56,8 @@ impl<V: Vector> Vector for Pair<V> {
         mul_add(factor, addend) -> Self;
         min(other) -> Self;
         max(other) -> Self;
+        min_or_nan(other) -> Self;
+        max_or_nan(other) -> Self;
         abs() -> Self;
         flip_sign(sign) -> Self;
         sqrt() -> Self;
@@ -72,6 +74,11 @@ impl<V: Vector> Vector for Pair<V> {
     #[inline(always)]
     fn like(self, value: f32) -> Self {
         Pair(self.0.like(value), self.0.like(value))
+    }
+
+    #[inline(always)]
+    fn clamp(self, low: f32, high: f32) -> Self {
+        Pair(self.0.clamp(low, high), self.1.clamp(low, high))
     }
 
     #[inline(always)]

@@ -107,12 +107,7 @@ impl Vector for F32x4 {
 
     inlined! {
         fn like(self, value: f32) -> Self { Self([value; 4]) }
-        fn mul_add(self, factor: Self, addend: Self) -> Self {
-            match cfg!(target_arch = "aarch64") {
-                true => Self(from_fn(|lane| self.0[lane].mul_add(factor.0[lane], addend.0[lane]))),
-                false => self * factor + addend,
-            }
-        }
+        fn mul_add(self, factor: Self, addend: Self) -> Self { self * factor + addend }
         fn min(self, other: Self) -> Self { Self(self.zip(other, |a, b| if a < b { a } else { b })) }
         fn max(self, other: Self) -> Self { Self(self.zip(other, |a, b| if a > b { a } else { b })) }
         fn abs(self) -> Self { Self(self.0.map(f32::abs)) }

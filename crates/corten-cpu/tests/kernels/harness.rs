@@ -154,6 +154,10 @@ fn assert_close(got: &Tensor, want: &Tensor, tolerance: Tolerance, context: &dyn
     }
 }
 
+fn describe(plan: &Plan) -> Vec<String> {
+    plan.steps().into_iter().map(|step| step.description).collect()
+}
+
 /// Checks `cases` graphs, each also at other sizes if its plan takes them. Returns the steps of every plan.
 pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Result<Value>) -> Vec<String> {
     let mut steps = Vec::new();
@@ -174,7 +178,10 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
         let plans: Vec<_> = (sets.into_iter())
             .map(|set| (set.name, [1, 3].map(|threads| compile(&optimized, set.backend(threads)))))
             .collect();
-        steps.extend(plans[0].1[0].steps().into_iter().map(|step| step.description));
+        // The last has no dot product, without which Arm has a use for integer Winograd.
+        let mut kinds = [plans.first(), plans.last()].map(|plans| describe(&plans.unwrap().1[0])).to_vec();
+        kinds.dedup();
+        steps.extend(kinds.concat());
         for symbols in calls.iter().filter(|symbols| reference.accepts(symbols)) {
             let inputs = case.feed(symbols);
             let run = |plan: &Plan| plan.run(symbols, &inputs).unwrap().unwrap().remove(0);

@@ -99,7 +99,8 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, window: &
     let offset =
         |tap: usize| tap / across.taps % quads.count * quad_bytes + tap % across.taps * across.dilation * 4 * channels;
     let taps = (0..filters.layers * quads.count * across.taps).map(offset).collect();
-    let (set, flip) = (super::set_of(lowering), super::flip(graph.dtype(input)));
+    let set = super::set_of(lowering);
+    let flip = super::flip_for_dot(set, graph.dtype(input));
     lowering.emit(
         Some(value),
         operands,
@@ -222,7 +223,7 @@ impl Line<'_> {
             };
             for (vector, start) in start.iter_mut().enumerate() {
                 let totals = ints.load(self.totals.add(channels.start + vector * I::LANES).cast());
-                *start = ints.mul(totals, ints.splat(-i32::from(self.zero_point)));
+                *start = ints.mul(totals, ints.splat(-ints.value(self.zero_point)));
                 for (tap, kept) in kept.iter_mut().enumerate() {
                     kept[vector] = ints.load(weights(tap, vector));
                 }

@@ -92,7 +92,7 @@ impl Image {
         self.start.offset(image as isize * per_image).offset(y as isize * per_row).offset(x as isize * per_pixel)
     }
 
-    /// Writes the patch of each of the result's `pixels` as a row of unsigned bytes, with `fill` for padding.
+    /// Writes the patch of each of the result's `pixels` as a row of flipped bytes, with `fill` for padding.
     ///
     /// # Safety
     /// The pixels are the result's. The rows, and 64 bytes after them, are this thread's to write.

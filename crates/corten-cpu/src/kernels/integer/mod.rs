@@ -1,6 +1,7 @@
 //! Kernels for quantised models: products and pools of bytes, and the maps that lead to and from them.
 //!
-//! The inner loops work on unsigned activations. Signed ones have their top bits flipped on the way in and out.
+//! The inner loops work on unsigned activations, except for Arm's dot products, which take signed ones. The other kind
+//! have their top bits flipped on the way in and out.
 
 mod depthwise;
 mod elementwise;
@@ -27,6 +28,11 @@ use crate::simd::integers::IntegerSet;
 /// What makes a byte of this type unsigned and keeps its order, when they are xored.
 fn flip(dtype: DType) -> u8 {
     if dtype == DType::I8 { 0x80 } else { 0 }
+}
+
+/// As [`flip`], for the kind of byte that the set's dot product takes.
+fn flip_for_dot(set: IntegerSet, dtype: DType) -> u8 {
+    flip(dtype) ^ if set.is_signed() { 0x80 } else { 0 }
 }
 
 fn set_of<S: Simd>(lowering: &Lowering<S>) -> IntegerSet {

@@ -1,6 +1,6 @@
 //! Matmul and convolution of bytes.
 //!
-//! Each thread copies the patches of a band of pixels into rows of its own, padded and unsigned. That costs little
+//! Each thread copies the patches of a band of pixels into rows of its own, padded and of the right sign. That costs little
 //! beside the band's product, and leaves the microkernel one plain case. Rows that are already so are read in place.
 
 use std::ops::Range;
@@ -57,7 +57,8 @@ pub(super) fn lower<S: Simd>(
     let depth = slides[0].taps * slides[1].taps * graph.guards.pin(channels) as usize / groups;
     let epilogue = Epilogue::fuse(lowering, value, maps, depth as f64 * 255.0 * 255.0, &mut operands)?;
     let name = window.map_or("matmul".to_owned(), |window| format!("conv {:?}", window.kernel));
-    let (set, flip) = (super::set_of(lowering), super::flip(graph.dtype(input)));
+    let set = super::set_of(lowering);
+    let flip = super::flip_for_dot(set, graph.dtype(input));
     lowering.emit(
         Some(value),
         operands,
@@ -81,7 +82,7 @@ struct Product {
 
 impl Product {
     fn pitch(&self) -> usize {
-        self.depth.next_multiple_of(4)
+        self.depth.next_multiple_of(self.set.run())
     }
 
     /// The most rows in a band, for a group of this many columns.
@@ -136,7 +137,7 @@ impl Product {
             });
             for (index, row) in rows.enumerate().filter(|_| per_row != 0) {
                 let own = zero_point.offset(row as isize * per_row).read() ^ self.flip;
-                zero_points.cast::<i32>().add(index).write(-i32::from(own));
+                zero_points.cast::<i32>().add(index).write(-with_integers!(self.set, |ints| ints.value(own)));
             }
         }
         left
@@ -184,7 +185,10 @@ impl Product {
         let (totals, is_per_row) = (Ptr::of(&self.packed.totals).add(columns.start), frame.strides(2) != [0]);
         let width = columns.len().next_multiple_of(self.set.lanes());
         // What lies after this panel is what is needed next, be it this step's or the next one's.
-        let mut ahead = (panel.add(width * self.pitch()), (4 * width).div_ceil(rows.len().div_ceil(TILE_ROWS)).min(64));
+        let mut ahead = (
+            panel.add(width * self.pitch()),
+            (self.set.run() * width).div_ceil(rows.len().div_ceil(TILE_ROWS)).min(64),
+        );
         for part in chunks(0..rows.len(), if self.epilogue.has_stages() { STAGE_ROWS } else { MOST_ROWS }) {
             let shifts = self.packed.shifts.as_ref().map(|shifts| Ptr::of(shifts).add(columns.start));
             let correction = |rows: Ptr<i32>, columns| Correction { rows: rows.add(part.start), columns };
@@ -193,7 +197,7 @@ impl Product {
                 let mut block = Block {
                     left: left.from(part.start, 0),
                     rows: part.len(),
-                    quads: self.pitch() / 4,
+                    depth: self.pitch(),
                     panel,
                     columns: columns.len(),
                     zero_point: if is_per_row { 0 } else { frame.first::<u8>(2).read() ^ self.flip },

@@ -1,4 +1,4 @@
-//! The register-tile microkernel for bytes: four steps of depth from each row, against a panel of weights.
+//! The register-tile microkernel for bytes: a few steps of depth from each row, against a panel of weights.
 
 use super::sink::Sink;
 use crate::ptr::{Ptr, Rows};
@@ -20,13 +20,14 @@ pub(super) struct Correction {
 pub(super) struct Block {
     pub left: Rows<u8>,
     pub rows: usize,
-    pub quads: usize,
+    /// Whole runs.
+    pub depth: usize,
     pub panel: Ptr<u8>,
     pub columns: usize,
     pub zero_point: u8,
     pub totals: Ptr<i32>,
     pub corrections: [Option<Correction>; 2],
-    /// Memory to bring into cache, and how many more bytes of it with each step of each tile.
+    /// Memory to bring into cache, and how many more bytes of it with each run of each tile.
     pub ahead: (Ptr<u8>, usize),
 }
 
@@ -74,13 +75,13 @@ impl Block {
         ints.enter(
             #[inline(always)]
             move || unsafe {
-                let Self { left, rows, quads, panel, ahead: (mut ahead, step), .. } = *self;
+                let Self { left, rows, depth, panel, ahead: (mut ahead, step), .. } = *self;
                 let (columns, mut start) = (sink.columns::<I, N>(ints, 0, self.columns), [ints.splat(0); N]);
                 for (vector, start) in start.iter_mut().enumerate() {
                     self.totals.add((2 * N + vector) * I::LANES).prefetch();
                     *start = ints.mul(
                         ints.load(self.totals.add(vector * I::LANES).cast()),
-                        ints.splat(-i32::from(self.zero_point)),
+                        ints.splat(-ints.value(self.zero_point)),
                     );
                 }
                 let (mut row, is_corrected) = (first, self.corrections.iter().any(Option::is_some));
@@ -98,20 +99,14 @@ impl Block {
                         }
                     }
                     let (mut along, mut weights) = (left.from(row, 0), panel);
-                    for _ in 0..quads {
-                        let mut b = [ints.splat(0); N];
-                        for (vector, b) in b.iter_mut().enumerate() {
-                            *b = ints.load(weights.add(vector * I::BYTES));
-                        }
-                        for (index, sums) in sums.iter_mut().enumerate() {
-                            let a = ints.splat(along.at(index, 0).cast::<i32>().read());
-                            for (sum, &b) in sums.iter_mut().zip(&b) {
-                                *sum = ints.dot(*sum, a, b);
-                            }
-                        }
+                    ints.arrange_sums(&mut sums);
+                    for _ in 0..depth / I::RUN {
+                        ints.accumulate_run(&mut sums, along, weights);
                         ahead.prefetch();
-                        (along, weights, ahead) = (along.from(0, 4), weights.add(N * I::BYTES), ahead.add(step));
+                        (along, weights) = (along.from(0, I::RUN), weights.add(I::RUN * N * I::LANES));
+                        ahead = ahead.add(step);
                     }
+                    ints.arrange_sums(&mut sums);
                     columns.store(&sums, row, R);
                     row += R;
                 }

@@ -11,6 +11,7 @@ use crate::lowering::Lowering;
 use crate::pages::Pages;
 use crate::pool::Team;
 use crate::ptr::Ptr;
+use crate::simd::integers::{Integers, with_integers};
 use crate::simd::{MOST_LANES, Simd};
 
 pub(super) struct Packed {
@@ -74,8 +75,8 @@ impl Matrix<'_> {
 
     /// Each group's columns as panels of `[depth / 4, columns, 4]`, one after the other, with whole vectors of columns.
     pub fn panels<S: Simd>(&self, lowering: &Lowering<S>, groups: usize) -> Result<Packed> {
-        let (set, each, depth) =
-            (super::set_of(lowering), self.columns() / groups, self.rows.len().next_multiple_of(4));
+        let set = super::set_of(lowering);
+        let (each, depth) = (self.columns() / groups, self.rows.len().next_multiple_of(set.run()));
         let (panels, padded) = (each.div_ceil(set.panel()), each.next_multiple_of(set.lanes()));
         let pages = lowering.shared.slab.take(groups * padded * depth)?;
         let mut totals = vec![0; self.columns() + MOST_LANES];
@@ -102,6 +103,7 @@ impl Matrix<'_> {
                     // SAFETY: the column is this task's alone.
                     unsafe { all_totals.add(column).write(sum - self.rows.len() as i32 * self.zero_points[column]) };
                 }
+                with_integers!(set, |ints| ints.arrange_weights(panel, width));
             }
         });
         let shifts = self.zero_points.iter().map(|zero_point| -zero_point).chain([0; MOST_LANES]);

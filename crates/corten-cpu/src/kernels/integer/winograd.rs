@@ -47,7 +47,8 @@ pub(super) fn lower<S: Simd>(
         return Ok(false);
     };
     let (tiles, guards) = (&shape[0] * shape[1].ceil_div(4) * shape[2].ceil_div(4), &graph.guards);
-    let pays = window.strides.iter().chain(&window.dilations).all(|&step| step == 1)
+    let pays = set.winograd_pays()
+        && window.strides.iter().chain(&window.dilations).all(|&step| step == 1)
         && (channels >= 32 && channels * filters <= MOST_FILTERS)
         && !guards.less(&tiles, FEWEST_TILES)
         && guards.less(&tiles * (11 * filters.next_multiple_of(set.panel())), graph.count(value));

@@ -2,8 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Integers;
-use super::portable::copy_short;
+use super::{Integers, copy_short};
 use crate::ptr::Ptr;
 use crate::simd::avx2::{self as floats, F32x8};
 use crate::simd::{Simd, intrinsics};

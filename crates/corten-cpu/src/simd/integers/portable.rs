@@ -2,30 +2,10 @@
 
 use std::array::from_fn;
 
-use super::Integers;
+use super::{Integers, copy_short};
 use crate::ptr::Ptr;
 use crate::simd::Simd;
 use crate::simd::portable::{F32x4, Portable};
-
-/// Copies fewer than 32 bytes as two pieces that may overlap, which unlike a call leaves the registers alone.
-///
-/// # Safety
-/// As for [`Ptr::copy_from`].
-#[inline(always)]
-pub(super) unsafe fn copy_short(from: Ptr<u8>, to: Ptr<u8>, count: usize) {
-    macro_rules! ends {
-        ($($size:literal)+) => {$(
-            if count >= $size {
-                to.copy_from(from, $size);
-                return to.add(count - $size).copy_from(from.add(count - $size), $size);
-            }
-        )+};
-    }
-    // SAFETY: the caller's promise; both pieces lie within `count`.
-    unsafe {
-        ends!(16 8 4 2 1);
-    }
-}
 
 #[inline(always)]
 fn lanes(bytes: [u8; 16]) -> [i32; 4] {
