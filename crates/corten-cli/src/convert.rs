@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use corten::{Model, Options, Result};
-use corten_ir::ensure;
+use corten_ir::error;
 use serde::Serialize;
 
 use crate::inputs::{Input, SizeArgs};
@@ -15,13 +15,13 @@ use crate::text::{printable, section};
 /// Write a model in another format
 #[derive(Args)]
 #[command(after_help = "Examples:
-  corten convert model.tflite model.tosa
+  corten convert model.tflite src/model.rs
   corten convert model.onnx model.tosa --dim batch=1 --dim sequence=128")]
 pub(crate) struct Command {
     /// The model's file, whose format is told from its content
     model: PathBuf,
 
-    /// The file to write, whose extension names its format: .tosa
+    /// The file to write, whose extension names its format: .rs for bare metal, or .tosa
     output: PathBuf,
 
     #[command(flatten)]
@@ -36,18 +36,32 @@ pub(crate) struct Report {
     inputs: Vec<Input>,
 }
 
+/// Writes a model for inputs of fixed shapes.
+type Export = fn(&Model, &[Input]) -> Result<Vec<u8>>;
+
+/// Each format's extension and name.
+const EXPORTS: &[(&str, &str, Export)] = &[
+    #[cfg(feature = "micro")]
+    ("rs", "Rust for corten-micro", |model, inputs| model.to_rust(inputs.iter().map(Input::named)).map(Vec::from)),
+    #[cfg(feature = "tosa")]
+    ("tosa", "TOSA 1.0", |model, inputs| model.to_tosa(inputs.iter().map(Input::named))),
+];
+
 impl Command {
     pub fn execute(&self) -> Result<Report> {
         let file = self.output.display().to_string();
-        let is_tosa = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tosa"));
-        ensure!(is_tosa, Input, "cannot tell which format to write: {file} must end in .tosa");
+        let is_named = |wanted: &str| self.output.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
+        let &(_, format, export) = EXPORTS.iter().find(|(extension, ..)| is_named(extension)).ok_or_else(|| {
+            let known = Vec::from_iter(EXPORTS.iter().map(|(extension, ..)| format!(".{extension}")));
+            error!(Input, "cannot tell which format to write: {file} must end in {}", known.join(" or "))
+        })?;
         save::check(&self.output, 1, [self.model.as_path()].into_iter())?;
         // Nothing is run, so no weights need packing.
         let model = Model::load(&self.model, &Options::default().with_backends(["reference"]))?;
         let inputs = self.sizes.complete(model.inputs(), Vec::new())?;
-        let bytes = model.to_tosa(inputs.iter().map(Input::named)).map_err(|error| SizeArgs::advise(error, &inputs))?;
+        let bytes = export(&model, &inputs).map_err(|error| SizeArgs::advise(error, &inputs))?;
         save::write(&self.output, |file| file.write_all(&bytes))?;
-        Ok(Report { file, format: "TOSA 1.0", bytes: bytes.len(), inputs })
+        Ok(Report { file, format, bytes: bytes.len(), inputs })
     }
 }
 

@@ -9,7 +9,6 @@ mod bench;
 #[cfg(feature = "lc0")]
 mod chess;
 mod classes;
-#[cfg(feature = "tosa")]
 mod convert;
 mod inputs;
 mod inspect;
@@ -50,7 +49,6 @@ enum Command {
     Inspect(inspect::Command),
     #[cfg(feature = "gpu")]
     Tune(tune::Command),
-    #[cfg(feature = "tosa")]
     Convert(convert::Command),
     #[cfg(feature = "lc0")]
     Chess(chess::Command),
@@ -72,7 +70,6 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Inspect(command) => print(command.execute(), json),
         #[cfg(feature = "gpu")]
         Command::Tune(command) => print(command.execute(), json),
-        #[cfg(feature = "tosa")]
         Command::Convert(command) => print(command.execute(), json),
         #[cfg(feature = "lc0")]
         Command::Chess(command) => print(command.execute(json), json),

@@ -14,7 +14,7 @@
 
 #[cfg(feature = "lc0")]
 pub mod chess;
-#[cfg(feature = "tosa")]
+#[cfg(any(feature = "micro", feature = "tosa"))]
 mod export;
 mod inputs;
 mod layers;

@@ -140,6 +140,12 @@ impl Model {
         crate::export::to_tosa(&*self.source, examples)
     }
 
+    /// The model as Rust source for the crate `corten-micro`, for inputs of the shapes that `examples` have.
+    #[cfg(feature = "micro")]
+    pub fn to_rust<S: AsRef<str>>(&self, examples: impl IntoIterator<Item = (S, Tensor)>) -> Result<String> {
+        crate::export::to_rust(&*self.source, examples)
+    }
+
     /// The name of the file's format.
     pub fn format(&self) -> &'static str {
         self.source.format()
