@@ -68,6 +68,11 @@ impl Model {
         Self::new(loading.time("parse", parse)?, backends, loading)
     }
 
+    /// Takes a model that the caller has parsed or built itself.
+    pub fn from_source(source: Box<dyn Source>, options: &Options) -> Result<Self> {
+        Self::new(source, options.open_backends()?, Phases::default())
+    }
+
     fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>, loading: Phases) -> Result<Self> {
         let state = Arc::new(Mutex::new(vec![Item::Absent; source.state().len()]));
         Ok(Self { loading, ..Self::with_state(source, backends, state)? })

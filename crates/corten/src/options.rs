@@ -65,6 +65,11 @@ impl Options {
         Ok(threads)
     }
 
+    /// Fails as loading a model with these options would: if a backend is missing, for one.
+    pub fn check(&self) -> Result<()> {
+        self.open_backends().map(drop)
+    }
+
     pub(crate) fn open_backends(&self) -> Result<Vec<Arc<dyn Backend>>> {
         ensure!(!self.backends.is_empty(), Input, "the list of backends is empty");
         let mut opened: Vec<Arc<dyn Backend>> = Vec::new();

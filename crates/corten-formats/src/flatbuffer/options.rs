@@ -32,6 +32,12 @@ fn numbers<T: Into<f64>>(numbers: impl IntoIterator<Item = T>) -> Setting {
     Setting::Numbers(numbers.into_iter().map(Into::into).collect())
 }
 
+impl FromIterator<(&'static str, Vec<f64>)> for Options {
+    fn from_iter<I: IntoIterator<Item = (&'static str, Vec<f64>)>>(options: I) -> Self {
+        Self(options.into_iter().map(|(name, numbers)| (name.to_owned(), Setting::Numbers(numbers))).collect())
+    }
+}
+
 impl Options {
     pub fn of_table(table: Table, fields: &[Field]) -> Result<Self> {
         let mut options = Self::default();

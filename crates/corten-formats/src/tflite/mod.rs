@@ -5,14 +5,15 @@
 
 mod call;
 mod exact;
+pub mod live;
 pub(crate) mod model;
 mod ops;
+mod params;
 mod parse;
 pub(crate) mod quantized;
 mod scope;
 mod tensors;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use corten_ir::{Extent, Graph, Item, Memory, Port, Quantization, Real, Result, Source, Value};
@@ -98,11 +99,7 @@ impl Source for Tflite {
     }
 
     fn operators(&self) -> Vec<(String, usize)> {
-        let mut counts = BTreeMap::new();
-        for node in self.model.subgraphs.iter().flat_map(|subgraph| &subgraph.nodes) {
-            *counts.entry(node.operator.name.to_owned()).or_insert(0) += 1;
-        }
-        counts.into_iter().collect()
+        self.model.operators()
     }
 
     /// The model's first call.

@@ -1,5 +1,6 @@
 //! A parsed file. Nothing here borrows from it, except large tensors.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use corten_ir::{DType, Port, Tensor};
@@ -59,6 +60,16 @@ pub struct Quantization {
     pub scales: Vec<f32>,
     pub zero_points: Vec<i64>,
     pub axis: usize,
+}
+
+impl Model {
+    pub fn operators(&self) -> Vec<(String, usize)> {
+        let mut counts = BTreeMap::new();
+        for node in self.subgraphs.iter().flat_map(|subgraph| &subgraph.nodes) {
+            *counts.entry(node.operator.name.to_owned()).or_insert(0) += 1;
+        }
+        counts.into_iter().collect()
+    }
 }
 
 impl Quantization {

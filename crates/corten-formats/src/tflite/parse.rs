@@ -59,6 +59,13 @@ fn positions(table: &Table, field: usize, tensors: &[Spec]) -> Result<Vec<usize>
     table.numbers(field)?.into_iter().map(|index| position(index, tensors)).collect()
 }
 
+pub fn origin(operator: &Operator, outputs: &[usize], tensors: &[Spec]) -> Arc<str> {
+    match outputs.first() {
+        Some(&first) => format!("{} {:?}", operator.name, tensors[first].name).into(),
+        None => operator.name.into(),
+    }
+}
+
 fn signature(table: &Table, subgraphs: &[Subgraph]) -> Result<(String, Entry)> {
     let (name, subgraph) = (table.text(2)?, table.number::<u32>(4)? as usize);
     let Some(Subgraph { tensors, .. }) = subgraphs.get(subgraph) else {
@@ -82,8 +89,9 @@ impl Parser<'_> {
         let mut tensors = Vec::new();
         for table in graph.tables(0)? {
             let within = |error: corten_ir::Error| error.within(format!("{:?}", table.text(3).unwrap_or_default()));
-            let mut spec = tensors::spec(self.file, &self.buffers, &table).map_err(within)?;
-            if tensors::is_variable(&table)? {
+            let description = tensors::describe(self.file, &self.buffers, &table).map_err(within)?;
+            let (is_variable, mut spec) = (description.is_variable, description.into_spec().map_err(within)?);
+            if is_variable {
                 spec.variable = Some(self.new_variable(String::new(), spec.dtype));
             }
             tensors.push(spec);
@@ -101,10 +109,7 @@ impl Parser<'_> {
         let input = |index: i32| (index != -1).then(|| position(index, tensors)).transpose();
         let inputs = table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?;
         let outputs = positions(table, 2, tensors)?;
-        let origin: Arc<str> = match outputs.first() {
-            Some(&first) => format!("{} {:?}", operator.name, tensors[first].name).into(),
-            None => operator.name.into(),
-        };
+        let origin = origin(operator, &outputs, tensors);
         let options = match table.table(4)?.or(table.table(12)?) {
             _ if operator.code == ops::CUSTOM => {
                 let bytes = match (table.number::<u64>(9)? as usize, table.number::<u64>(10)? as usize) {

@@ -85,6 +85,11 @@ pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
     })
 }
 
+/// Whether an operator calls another subgraph, or shares a resource with one.
+pub fn reaches_other_subgraphs(operator: &Operator) -> bool {
+    control::OPERATORS.iter().any(|own| own.code == operator.code)
+}
+
 /// Every operator that Corten lowers, with its family.
 pub fn operators() -> impl Iterator<Item = (&'static str, &'static str)> {
     FAMILIES.iter().flat_map(|&(family, operators)| operators.iter().map(move |operator| (family, operator.name)))
