@@ -20,6 +20,7 @@ use crate::Neighbours;
 use call::{Item, Scope};
 use model::Block;
 pub use ops::operators;
+pub use tensors::dtype;
 
 /// A parsed ONNX model.
 pub(crate) struct Onnx {

@@ -11,6 +11,7 @@ use super::proto;
 use crate::Neighbours;
 
 /// The type with this number in `TensorProto.DataType`.
+/// The element type that ONNX gives this number.
 pub fn dtype(code: i64) -> Result<DType> {
     Ok(match code {
         1 => DType::F32,
