@@ -6,6 +6,7 @@ results = model.run({"image": array})
 
 from corten import chess
 from corten._core import VERSION, DeviceArray, backends
+from corten._delegate import delegate_path
 from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
 from corten._model import Model, Port, Step, load
 
@@ -25,6 +26,7 @@ __all__ = [
     "UnsupportedError",
     "backends",
     "chess",
+    "delegate_path",
     "load",
 ]
 

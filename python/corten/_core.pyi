@@ -8,14 +8,30 @@ from typing_extensions import Self, disjoint_base
 _EvaluationFields: TypeAlias = tuple[float, tuple[float, float, float] | None, float | None, list[tuple[str, float]]]
 _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None, tuple[float, int] | None]
 
-__all__ = ["VERSION", "DeviceArray", "NativeModel", "backends", "command", "encode_positions", "evaluate_positions"]
+__all__ = [
+    "VERSION",
+    "DeviceArray",
+    "NativeModel",
+    "backends",
+    "check_config_entry",
+    "command",
+    "encode_positions",
+    "evaluate_positions",
+    "onnxruntime_metadata",
+    "onnxruntime_version",
+    "port_forms",
+]
 
 VERSION: str
 
 def backends() -> list[str]: ...
+def check_config_entry(key: str, value: str) -> None: ...
 def command(arguments: list[str]) -> int: ...
 def encode_positions(network: NativeModel, positions: list[str]) -> NDArray[Any]: ...
 def evaluate_positions(network: NativeModel, positions: list[str]) -> list[_EvaluationFields]: ...
+def onnxruntime_metadata(model: NativeModel) -> tuple[list[str], int, dict[str, str]]: ...
+def onnxruntime_version() -> str: ...
+def port_forms(model: NativeModel) -> list[list[tuple[bool, bool]]]: ...
 
 @final
 class DeviceArray:

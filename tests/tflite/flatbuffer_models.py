@@ -149,8 +149,11 @@ def serialize(*graphs):
 
 
 def litert(content, calls, kernels=REFERENCE):
+    return invoke(Interpreter(model_content=content, experimental_op_resolver_type=kernels), calls)
+
+
+def invoke(model, calls):
     """The outputs of each call, in which arrays are given in order. The state carries over."""
-    model = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     for port, array in zip(model.get_input_details(), calls[0], strict=True):
         if tuple(port["shape"]) != array.shape:
             model.resize_tensor_input(port["index"], array.shape)

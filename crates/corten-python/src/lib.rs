@@ -5,6 +5,7 @@
 #[allow(unsafe_code)]
 mod arrays;
 mod chess;
+mod compat;
 #[allow(unsafe_code)]
 mod dlpack;
 mod errors;
@@ -16,6 +17,8 @@ mod _core {
 
     #[pymodule_export]
     use crate::chess::{encode_positions, evaluate_positions};
+    #[pymodule_export]
+    use crate::compat::{check_config_entry, onnxruntime_metadata, onnxruntime_version, port_forms};
     #[pymodule_export]
     use crate::dlpack::DeviceArray;
     #[pymodule_export]

@@ -1,0 +1,154 @@
+"""ONNX Runtime's C API, against the real library."""
+
+import ctypes
+import os
+import subprocess
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx_models import appending, described
+
+import corten
+from builders import ROOT, save
+
+REAL = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
+SLOTS = (ROOT / "crates/corten-compat/src/onnxruntime/slots.txt").read_text().split()
+INVALID_ARGUMENT, NOT_IMPLEMENTED = 2, 9
+
+
+def test_the_ort_crate_is_told_the_same_by_both_libraries(tmp_path):
+    manifest, target = Path(__file__).parent / "ort_client/Cargo.toml", ROOT / "target/ort-client"
+    subprocess.run(
+        ["cargo", "build", "--quiet", "--locked", "--manifest-path", manifest, "--target-dir", target], check=True
+    )
+    save(described(), tmp_path / "difference.onnx")
+    save(appending(), tmp_path / "sequence.onnx")
+
+    def transcript(library):
+        environment = os.environ | {"ORT_DYLIB_PATH": str(library)}
+        done = subprocess.run(
+            target / "debug/ort-client", cwd=tmp_path, env=environment, capture_output=True, timeout=60
+        )
+        assert done.returncode == 0, done.stderr.decode()
+        assert (b"Corten" in done.stderr) == (library != REAL)
+        return done.stdout.decode().splitlines()
+
+    assert transcript(corten.delegate_path()) == transcript(REAL)
+
+
+class Refusal(Exception):
+    """Its arguments are a status's code and message."""
+
+
+class Api:
+    def __init__(self, library):
+        self.library = ctypes.CDLL(library)
+        self.library.OrtGetApiBase.restype = POINTER(ctypes.CFUNCTYPE(POINTER(c_void_p), ctypes.c_uint32))
+        self.table = self.library.OrtGetApiBase()[0](23)
+
+    def raw(self, name, result, *arguments):
+        function = ctypes.CFUNCTYPE(result)(self.table[SLOTS.index(name)])
+        return function(*(c_size_t(value) if isinstance(value, int) else value for value in arguments))
+
+    def call(self, name, *arguments):
+        if status := self.raw(name, c_void_p, *arguments):
+            refusal = Refusal(self.raw("GetErrorCode", c_int, status), self.raw("GetErrorMessage", c_char_p, status))
+            self.raw("ReleaseStatus", None, status)
+            raise refusal
+
+    def get(self, name, *arguments, kind=c_size_t):
+        self.call(name, *arguments, byref(result := kind()))
+        return result.value
+
+    def refusal(self, name, *arguments):
+        with pytest.raises(Refusal) as caught:
+            self.call(name, *arguments)
+        return caught.value.args
+
+    def session(self):
+        content, options = described().SerializeToString(), self.get("CreateSessionOptions")
+        self.call("SetIntraOpNumThreads", options, 1)
+        return self.get("CreateSessionFromArray", self.get("CreateEnv", 4, b"test"), content, len(content), options)
+
+    def lend(self, array, size=None):
+        place, shape = self.get("CreateCpuMemoryInfo", 0, 0), (c_int64 * array.ndim)(*array.shape)
+        return self.get(
+            "CreateTensorWithDataAsOrtValue", place, array.ctypes.data, size or array.nbytes, shape, array.ndim, 1
+        )
+
+    def run(self, session, inputs, outputs):
+        def listed(values):
+            return (c_char_p * len(values))(*values), (c_void_p * len(values))(*map(self.lend, values.values()))
+
+        names, results = listed(outputs)
+        self.call("Run", session, None, *listed(inputs), len(inputs), names, len(outputs), results)
+
+
+@pytest.fixture(params=[corten.delegate_path(), REAL], ids=["corten", "real"])
+def api(request):
+    return Api(request.param)
+
+
+@pytest.fixture
+def ours():
+    return Api(corten.delegate_path())
+
+
+def test_results_go_to_the_callers_memory(api):
+    a, b, total = np.float32([[1, 2, 3]]), np.float32([[4, 6, 8]]), np.zeros((1, 3), np.float32)
+    api.run(api.session(), {b"a": a, b"b": b}, {b"add": total})
+    assert total.tolist() == [[5, 8, 11]]
+    with pytest.raises(Refusal):
+        api.run(api.session(), {b"a": a, b"b": b}, {b"add": np.zeros((1, 2), np.float32)})
+
+
+def test_a_value_is_checked_and_described(api):
+    array = np.zeros((2, 3), np.float32)
+    with pytest.raises(Refusal) as caught:
+        api.lend(array, size=6)
+    assert caught.value.args[0] == INVALID_ARGUMENT
+    value = api.lend(array)
+    assert api.get("TensorAt", value, (c_int64 * 2)(1, 2), 2) == array.ctypes.data + 20
+    assert api.refusal("TensorAt", value, (c_int64 * 2)(2, 0), 2, byref(c_void_p()))[0] == INVALID_ARGUMENT
+    assert api.get("GetTensorShapeElementCount", api.get("GetTensorTypeAndShape", value)) == 6
+    assert (api.get("GetTensorSizeInBytes", value), api.get("GetValueType", value, kind=c_int)) == (24, 1)
+
+
+def test_bound_outputs_are_listed(api):
+    binding, text, lengths = api.get("CreateIoBinding", api.session()), c_void_p(), POINTER(c_size_t)()
+    for name in [b"add", b"minus", b"add"]:
+        api.call("BindOutputToDevice", binding, name, api.get("CreateCpuMemoryInfo", 0, 0))
+    count = api.get(
+        "GetBoundOutputNames", binding, api.get("GetAllocatorWithDefaultOptions"), byref(text), byref(lengths)
+    )
+    assert (lengths[:count], ctypes.string_at(text, 8)) == ([3, 5], b"addminus")
+
+
+def test_a_config_entry_is_read_back(api):
+    options, text, size = api.get("CreateSessionOptions"), ctypes.create_string_buffer(8), c_size_t()
+    api.call("AddSessionConfigEntry", options, b"key", b"value")
+    api.call("GetSessionConfigEntry", options, b"key", None, byref(size))
+    api.call("GetSessionConfigEntry", options, b"key", text, byref(size))
+    assert (size.value, text.value, api.get("HasSessionConfigEntry", options, b"other", kind=c_int)) == (6, b"value", 0)
+
+
+@pytest.mark.parametrize("name", ["AddInitializer", "EnableProfiling", "RegisterCustomOpsLibrary_V2", "Graph_GetName"])
+def test_a_slot_that_is_not_implemented_says_its_name(ours, name):
+    assert ours.refusal(name) == (NOT_IMPLEMENTED, f"Corten does not implement ONNX Runtime's {name}".encode())
+
+
+def test_other_apis_and_later_versions_are_null(ours):
+    assert [ours.raw(f"Get{name}Api", c_void_p, 23) for name in ["Training", "ModelEditor", "Compile"]] == [None] * 3
+    assert not ours.library.OrtGetApiBase()[0](99)
+
+
+def test_what_would_change_results_is_refused(ours):
+    options, card = ours.get("CreateSessionOptions"), ours.get("CreateMemoryInfo", b"Cuda", 0, 0, 0)
+    assert ours.refusal("SessionOptionsAppendExecutionProvider", options, b"QNN", None, None, 0)[0] == NOT_IMPLEMENTED
+    assert ours.refusal("AddSessionConfigEntry", options, b"ep.context_enable", b"1")[0] == NOT_IMPLEMENTED
+    assert b"cuda:99" in ours.refusal("SessionOptionsAppendExecutionProvider_CUDA", options, byref(c_int(99)))[1]
+    assert b"host" in ours.refusal("CreateTensorWithDataAsOrtValue", card, 64, 4, None, 0, 1, byref(c_void_p()))[1]
+    assert ours.refusal("SessionGetInputCount", None, byref(c_size_t()))[0] == INVALID_ARGUMENT
