@@ -89,19 +89,20 @@ class Model(NativeModel):
 
 def load(
     path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
-    backend: str | Sequence[str] = "cpu",
+    backend: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = "cpu",
     threads: SupportsIndex | None = None,
     precision: Literal["exact", "f16", "bf16"] = "exact",
 ) -> Model:
     """Opens a model, whose format is told from its content.
 
-    `backend` is one of `corten.backends()`, or several in order of preference. `threads` defaults to CORTEN_THREADS,
-    or else to the physical cores that the process may use. `precision` "exact" computes in the model's own types.
+    `backend` is one of `corten.backends()` or a plug-in's path, or several in order of preference. `threads` defaults
+    to CORTEN_THREADS, or else to the physical cores that the process may use. `precision` "exact" computes in the
+    model's own types.
     """
     if not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"expected a model's path or its bytes, got {type(path_or_bytes).__name__}")
-    names = [backend] if isinstance(backend, str) else backend
-    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+    names = [backend] if isinstance(backend, str | os.PathLike) else backend
+    if not isinstance(names, Sequence) or not all(isinstance(name, str | os.PathLike) for name in names):
         raise InputError(f"backend must be a name or a list of names, not {backend!r}")
     if threads is not None and not (isinstance(threads, SupportsIndex) and 0 < int(threads) < 2**32):
         raise InputError(f"threads must be a positive integer or None, not {threads!r}")
@@ -109,7 +110,8 @@ def load(
         raise InputError(f'precision must be "exact", "f16" or "bf16", not {precision!r}')
 
     origin = os.fsdecode(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else bytes(path_or_bytes)
-    options = list(names), None if threads is None else int(threads), precision
+    backends = [name if isinstance(name, str) else os.path.abspath(name) for name in names]
+    options = backends, None if threads is None else int(threads), precision
     stamp = _stamp_of(origin) if isinstance(origin, str) else None
     model = Model(origin, *options)
     # Links stay unresolved, as external weights lie beside the name that was given.

@@ -11,7 +11,7 @@ pub(crate) struct ModelArgs {
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
 
-    /// Where to run; with several, each operator goes to the first that takes it
+    /// Where to run, by name or a plug-in's path; with several, each operator goes to the first that takes it
     #[arg(short, long, value_name = "NAME,...", value_delimiter = ',', default_value = "cpu", help_heading = "Engine")]
     backend: Vec<String>,
 

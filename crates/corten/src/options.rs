@@ -8,13 +8,15 @@ use corten_cpu::InstructionSet;
 #[cfg(feature = "gpu")]
 use corten_gpu::Gpu;
 use corten_ir::{Result, bail, ensure, error};
+#[cfg(feature = "plugins")]
+use corten_plugin::Plugin;
 
 const CPU: &str = "cpu";
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// In order of preference: each operation goes to the first that takes it.
+    /// In order of preference: each operation goes to the first that takes it. A path names a plug-in.
     pub backends: Vec<String>,
     /// `None` means `CORTEN_THREADS`, or else one per physical core that the process may use.
     pub threads: Option<usize>,
@@ -77,6 +79,8 @@ impl Options {
             let (family, variant) =
                 name.split_once(':').map_or((&**name, None), |(family, variant)| (family, Some(variant)));
             opened.push(match (family, variant) {
+                #[cfg(feature = "plugins")]
+                _ if Plugin::is_path(name) => Arc::new(self.open_plugin(name)?),
                 #[cfg(feature = "cpu")]
                 (CPU, _) => InstructionSet::named(variant)?.backend(self.thread_count()?),
                 (Reference::NAME, None) => Arc::new(Reference::default()),
@@ -90,5 +94,14 @@ impl Options {
             opened.push(Arc::new(Reference::default()));
         }
         Ok(opened)
+    }
+
+    /// Its helper is the list's CPU backend, or else the reference.
+    #[cfg(feature = "plugins")]
+    fn open_plugin(&self, path: &str) -> Result<Plugin> {
+        let cpu = self.backends.iter().find(|name| !Plugin::is_path(name) && name.split(':').next() == Some(CPU));
+        let helper =
+            self.clone().with_backends([cpu.map_or(Reference::NAME, String::as_str)]).open_backends()?.remove(0);
+        Plugin::open(path.as_ref(), self.thread_count()?, helper, &[CPU, Reference::NAME])
     }
 }
