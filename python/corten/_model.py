@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
 
 from corten._core import NativeModel
-from corten._errors import FileError, InputError
+from corten._errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,9 +39,8 @@ class Step(NamedTuple):
 class Model(NativeModel):
     """A model that `corten.load` opened. Any number of threads may run it at once."""
 
-    _origin: str | bytes | tuple[Model, str]
     _options: tuple[list[str], int | None, str]
-    _stamp: tuple[int, int] | None
+    _signature: tuple[Model, str] | None = None
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
@@ -72,15 +71,21 @@ class Model(NativeModel):
         if not isinstance(name, str):
             raise InputError(f"a signature's name must be a str, not {name!r}")
         model = Model((self, name), *self._options)
-        model._origin, model._options = (self, name), self._options
+        model._signature, model._options = (self, name), self._options
         return model
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one `.corten` file that holds the model, its weights and the graphs made for its calls so far.
+
+        Every later release can load it. Neither the options nor what a stateful model remembers are saved.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected a path, got {type(path).__name__}")
+        self._save(os.fsdecode(path))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        if isinstance(self._origin, tuple):
-            return Model.signature, self._origin
-        if isinstance(self._origin, str) and (self._stamp is None or self._stamp != _stamp_of(self._origin)):
-            raise FileError(f"cannot pickle this model, as {self._origin} no longer holds it")
-        return load, (self._origin, *self._options)
+        # Signatures that are pickled together go on sharing their state.
+        return (Model.signature, self._signature) if self._signature else (load, (self.to_bytes(), *self._options))
 
     def __repr__(self) -> str:
         inputs, outputs = ([name for name, *_ in ports] for ports in (self._inputs(), self._outputs()))
@@ -112,17 +117,9 @@ def load(
     origin = os.fsdecode(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else bytes(path_or_bytes)
     backends = [name if isinstance(name, str) else os.path.abspath(name) for name in names]
     options = backends, None if threads is None else int(threads), precision
-    stamp = _stamp_of(origin) if isinstance(origin, str) else None
     model = Model(origin, *options)
-    # Links stay unresolved, as external weights lie beside the name that was given.
-    if isinstance(origin, str) and not os.path.isabs(origin):
-        origin = os.path.join(os.getcwd(), origin)
-    model._origin, model._options, model._stamp = origin, options, stamp
+    model._options = options
     return model
-
-
-def _stamp_of(path: str) -> tuple[int, int] | None:
-    return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) or os.path.isdir(path) else None
 
 
 def _ports(fields: list[tuple[str, str, Shape | None, tuple[float, int] | None]]) -> tuple[Port, ...]:

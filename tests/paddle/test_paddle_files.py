@@ -89,6 +89,16 @@ def test_a_loop_sets_variables(tmp_path):
         np.testing.assert_array_equal(result, np.broadcast_to(start + rounds * np.c_[[1, 2, 3]], (2, 3, 2)))
 
 
+def test_a_saved_model_has_its_weights_aligned(tmp_path):
+    weights, x = normal(20_000, 3, 2), normal(1, 3, 2)
+    pdmodel(tmp_path, [operator("elementwise_add", {"X": "x", "Y": "w"}, {"Out": "x"}, {1: "axis", 3: 0})])
+    (tmp_path / "m.pdiparams").write_bytes(record(np.float32(100)) + record(weights))
+    saved = corten.load(tmp_path).to_bytes()
+    assert saved.index(weights.tobytes()) % 64 == 0
+    np.testing.assert_array_equal(corten.load(saved).run({"x": x})["x"], x + weights)
+    assert corten.load(saved).to_bytes() == saved
+
+
 def test_all_missing_operators_are_listed(tmp_path):
     with pytest.raises(corten.UnsupportedError, match="operator one\n  operator two"):
         corten.load(pdmodel(tmp_path, [operator("two", {}, {}), LOOP], [operator("one", {}, {})]))

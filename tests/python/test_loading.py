@@ -110,7 +110,7 @@ def test_exporting_over_a_loaded_file_gives_the_old_answer_or_an_error(tmp_path,
             assert_multiplies(model, rows)
         except corten.FileError as error:
             assert "overwritten" in str(error)
-    with pytest.raises(corten.FileError, match="no longer holds"):
+    with pytest.raises(corten.FileError, match="overwritten"):
         pickle.dumps(model)
 
 

@@ -4,25 +4,30 @@ use std::fmt;
 use std::path::PathBuf;
 
 use clap::Args;
-use corten::{Model, Options, Result};
+use corten::{Model, Result};
 use corten_ir::error;
 use serde::Serialize;
 
-use crate::inputs::{Input, SizeArgs};
+use crate::inputs::{FileArgs, Input, SizeArgs};
+use crate::open::ModelArgs;
 use crate::save;
 use crate::text::{printable, section};
 
 /// Write a model in another format
 #[derive(Args)]
 #[command(after_help = "Examples:
+  corten convert model.onnx model.corten --dim sequence=128
   corten convert model.tflite src/model.rs
   corten convert model.onnx model.tosa --dim batch=1 --dim sequence=128")]
 pub(crate) struct Command {
-    /// The model's file, whose format is told from its content
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
 
-    /// The file to write, whose extension names its format: .rs for bare metal, or .tosa
+    /// The file to write, whose extension names its format: .corten, .rs for bare metal, or .tosa
     output: PathBuf,
+
+    #[command(flatten)]
+    files: FileArgs,
 
     #[command(flatten)]
     sizes: SizeArgs,
@@ -32,8 +37,11 @@ pub(crate) struct Command {
 pub(crate) struct Report {
     file: String,
     format: &'static str,
-    bytes: usize,
+    bytes: u64,
     inputs: Vec<Input>,
+    /// Why no graph was saved, when guessed inputs did not suit the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_planned: Option<String>,
 }
 
 /// Writes a model for inputs of fixed shapes.
@@ -51,24 +59,58 @@ impl Command {
     pub fn execute(&self) -> Result<Report> {
         let file = self.output.display().to_string();
         let is_named = |wanted: &str| self.output.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
+        if is_named("corten") {
+            return self.save(file);
+        }
         let &(_, format, export) = EXPORTS.iter().find(|(extension, ..)| is_named(extension)).ok_or_else(|| {
-            let known = Vec::from_iter(EXPORTS.iter().map(|(extension, ..)| format!(".{extension}")));
-            error!(Input, "cannot tell which format to write: {file} must end in {}", known.join(" or "))
+            let others: String = EXPORTS.iter().map(|(extension, ..)| format!(" or .{extension}")).collect();
+            error!(Input, "cannot tell which format to write: {file} must end in .corten{others}")
         })?;
-        save::check(&self.output, 1, [self.model.as_path()].into_iter())?;
+        save::check(&self.output, 1, [self.model.path.as_path()].into_iter())?;
         // Nothing is run, so no weights need packing.
-        let model = Model::load(&self.model, &Options::default().with_backends(["reference"]))?;
-        let inputs = self.sizes.complete(model.inputs(), Vec::new())?;
+        let model = self.model.load_with(&self.model.options().with_backends(["reference"]))?;
+        let inputs = self.inputs(&model)?;
         let bytes = export(&model, &inputs).map_err(|error| SizeArgs::advise(error, &inputs))?;
         save::write(&self.output, |file| file.write_all(&bytes))?;
-        Ok(Report { file, format, bytes: bytes.len(), inputs })
+        Ok(Report { file, format, bytes: bytes.len() as u64, inputs, not_planned: None })
+    }
+
+    fn inputs(&self, model: &Model) -> Result<Vec<Input>> {
+        self.sizes.complete(model.inputs(), self.files.read(model.inputs())?)
+    }
+
+    /// Runs the model first, so that the file holds its graph. The file may be the one that was read: it keeps all of it.
+    fn save(&self, file: String) -> Result<Report> {
+        let model = self.model.load()?;
+        let run = |inputs: Vec<Input>| {
+            // The first call of a stateful model has a graph of its own.
+            let mut calls = 0..=usize::from(model.is_stateful());
+            match calls.try_for_each(|_| model.run(inputs.iter().map(Input::named)).map(drop)) {
+                Ok(()) => Ok(inputs),
+                Err(error) => Err(SizeArgs::advise(error, &inputs)),
+            }
+        };
+        let (inputs, not_planned) = match self.inputs(&model).and_then(run) {
+            Ok(inputs) => (inputs, None),
+            Err(error) if self.files.is_empty() && self.sizes.is_empty() => (Vec::new(), Some(error.to_string())),
+            Err(error) => return Err(error),
+        };
+        model.save(&self.output)?;
+        let bytes = self.output.metadata().map_or(0, |written| written.len());
+        Ok(Report { file, format: "Corten 1", bytes, inputs, not_planned })
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { file, format, bytes, inputs } = self;
+        let Self { file, format, bytes, inputs, not_planned } = self;
         writeln!(f, "Wrote {}: {format}, {bytes} bytes", printable(file))?;
-        section(f, "For inputs of these shapes", inputs.iter().map(Input::row))
+        section(f, "For inputs of these shapes", inputs.iter().map(Input::row))?;
+        let reason = not_planned.iter().flat_map(|reason| reason.lines());
+        section(
+            f,
+            "It holds no graph for guessed inputs",
+            Vec::from_iter(reason).into_iter().map(|line| [printable(line)]),
+        )
     }
 }

@@ -5,10 +5,15 @@ use std::path::PathBuf;
 use clap::Args;
 use corten::{Model, Options, Precision, Result};
 
+/// Stands for the path of the model that the feature `embed` builds in.
+#[cfg(feature = "embed")]
+const BUILT_IN: &str = "(built in)";
+
 #[derive(Args)]
 pub(crate) struct ModelArgs {
     /// The model's file, whose format is told from its content
     #[arg(value_name = "MODEL")]
+    #[cfg_attr(feature = "embed", arg(long = "model", default_value = BUILT_IN))]
     pub path: PathBuf,
 
     /// Where to run, by name or a plug-in's path; with several, each operator goes to the first that takes it
@@ -32,6 +37,14 @@ impl ModelArgs {
     }
 
     pub fn load(&self) -> Result<Model> {
-        Model::load(&self.path, &self.options())
+        self.load_with(&self.options())
+    }
+
+    pub fn load_with(&self, options: &Options) -> Result<Model> {
+        #[cfg(feature = "embed")]
+        if self.path.as_os_str() == BUILT_IN {
+            return Model::from_bytes(corten::include_model!(env!("CORTEN_EMBEDDED")), options);
+        }
+        Model::load(&self.path, options)
     }
 }

@@ -1,12 +1,12 @@
 //! Writes a call's results to a file, whole or not at all.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Cursor, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
+pub(crate) use corten::writing::write;
 use corten::{Outputs, Result};
-use corten_ir::{ensure, error};
+use corten_ir::ensure;
 
 use crate::npy;
 
@@ -27,23 +27,6 @@ pub(crate) fn save(path: &Path, outputs: &Outputs) -> Result<()> {
     write(path, |file| encode(file, path, outputs))
 }
 
-/// Somewhere that a file's contents can go.
-pub(crate) trait Sink: Write + Seek {}
-
-impl<T: Write + Seek> Sink for T {}
-
-pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut dyn Sink) -> io::Result<()>) -> Result<()> {
-    let written = match fs::metadata(path) {
-        // A pipe or a device can be neither replaced nor rewound.
-        Ok(existing) if !existing.is_file() => {
-            let mut bytes = Cursor::new(Vec::new());
-            fill(&mut bytes).and_then(|()| fs::write(path, bytes.into_inner()))
-        }
-        _ => replace(path, |mut file| fill(&mut file)),
-    };
-    written.map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
-}
-
 fn encode(file: impl Write + Seek, path: &Path, outputs: &Outputs) -> io::Result<()> {
     // A model may list one value twice, but a zip holds each name once.
     let mut names = HashSet::new();
@@ -51,17 +34,4 @@ fn encode(file: impl Write + Seek, path: &Path, outputs: &Outputs) -> io::Result
         true => npy::write_npy(file, &outputs[0]),
         false => npy::write_npz(file, outputs.iter().filter(|&(name, _)| names.insert(name))),
     }
-}
-
-/// Writes beside the file that `path` leads to, then renames.
-fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), |draft| File::create_new(draft))?;
-    if let Ok(existing) = fs::metadata(&path) {
-        draft.as_file().set_permissions(existing.permissions())?;
-    }
-    write(draft.as_file())?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    Ok(())
 }

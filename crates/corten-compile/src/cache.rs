@@ -53,6 +53,10 @@ impl<T> Recent<T> {
         Some(items[0].clone())
     }
 
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.items.lock().clone()
+    }
+
     /// Removes all items.
     pub fn take(&self) -> Vec<Arc<T>> {
         std::mem::take(&mut self.items.lock())

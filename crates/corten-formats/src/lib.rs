@@ -14,6 +14,8 @@ pub mod lc0;
 mod lookalikes;
 #[cfg(feature = "onnx")]
 pub mod onnx;
+#[cfg(any(feature = "onnx", feature = "paddle"))]
+mod padding;
 #[cfg(feature = "paddle")]
 pub mod paddle;
 #[cfg(feature = "tflite")]
@@ -21,6 +23,7 @@ pub mod tflite;
 #[cfg(feature = "tosa")]
 pub mod tosa;
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -65,6 +68,20 @@ pub fn parse(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Resu
         return Ok(Box::new(model));
     }
     Err(unreadable("in no format that Corten reads"))
+}
+
+/// One of a model's files in pieces, which make an equal file of the same format whose large tensors are aligned.
+///
+/// FlatBuffers and external data are aligned by their writers, and Lc0's weights are decoded, so those stay as they are.
+pub fn aligned<'a>(format: &str, is_neighbour: bool, file: &'a [u8]) -> Vec<Cow<'a, [u8]>> {
+    let pieces = match (format, is_neighbour) {
+        #[cfg(feature = "onnx")]
+        ("ONNX", false) => onnx::align(file).map(|aligned| aligned.pieces),
+        #[cfg(feature = "paddle")]
+        ("Paddle", true) => paddle::align(file).map(|aligned| aligned.pieces),
+        _ => None,
+    };
+    pieces.unwrap_or_else(|| vec![file.into()])
 }
 
 fn unreadable(what: &str) -> Error {

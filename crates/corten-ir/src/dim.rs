@@ -5,13 +5,15 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::{fmt, iter, ops};
 
+use serde::{Deserialize, Serialize};
+
 use crate::polynomial::{Polynomial, floor_div};
 
 /// An integer formula over a call's sizes, with its value in the call being lowered.
 ///
 /// `==` compares formulas: true means equal in every call, false means nothing. To learn about the value, ask
 /// [`Guards`](crate::Guards), which remembers the answer as a condition of the plan. `/` rounds down.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dim {
     pub(crate) value: i64,
     pub(crate) formula: Option<Arc<Polynomial>>,

@@ -4,12 +4,13 @@ use core::fmt;
 use core::ops::RangeInclusive;
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use crate::minifloat::Minifloat;
 
 macro_rules! dtypes {
     ($($variant:ident $name:literal $size:literal,)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum DType { $($variant,)+ }
 
         impl DType {

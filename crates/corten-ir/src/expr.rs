@@ -2,9 +2,11 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DType, Scalar};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Unary {
     Neg,
     Abs,
@@ -41,7 +43,7 @@ pub enum Unary {
     GeluTanh,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Binary {
     Add,
     Sub,
@@ -78,7 +80,7 @@ impl Binary {
 }
 
 /// One step of an expression. Operands are the positions of earlier terms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Term {
     /// An element of the node's input with this number.
     Input(usize),
@@ -114,7 +116,7 @@ impl Term {
 }
 
 /// Typed terms in the order of evaluation. In a node, the last is the result and every other one is used.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Expr {
     terms: Vec<(Term, DType)>,
 }

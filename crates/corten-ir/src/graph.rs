@@ -8,12 +8,13 @@ use alloc::vec::Vec;
 use core::hash::Hash;
 use core::{fmt, ops};
 
+use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::{DType, Dim, Guards, Layout, Op, Result, Tensor};
 
 /// A node, and the tensor that it computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Value(usize);
 
 impl Value {
@@ -23,7 +24,7 @@ impl Value {
     }
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Type {
     pub dtype: DType,
     pub shape: Vec<Dim>,
@@ -70,7 +71,7 @@ pub struct Node {
 pub type Oracle = Rc<dyn Fn(&Graph, Value) -> Result<Tensor>>;
 
 /// An integer tensor whose elements become the symbols from `first_symbol` on. A plan pauses to read it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Read {
     pub value: Value,
     pub first_symbol: usize,

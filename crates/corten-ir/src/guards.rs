@@ -6,10 +6,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Dim;
 use crate::polynomial::Polynomial;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Question {
     IsZero,
     IsNegative,
@@ -25,7 +27,7 @@ impl Question {
 }
 
 /// A question that lowering asked, and the answer that it relied on.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Guard {
     formula: Arc<Polynomial>,
     question: Question,
@@ -85,6 +87,10 @@ impl Guards {
     pub fn pin(&self, dim: &Dim) -> i64 {
         self.equal(dim, dim.value);
         dim.value
+    }
+
+    pub(crate) fn extend(&self, guards: &[Guard]) {
+        self.0.borrow_mut().extend(guards.iter().cloned());
     }
 
     pub fn to_vec(&self) -> Vec<Guard> {

@@ -2,10 +2,12 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Result, bail};
 
 /// Nearly always one tensor. ONNX also has sequences, and optionals, which are either their content or absent.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Item<T> {
     #[default]
     Absent,

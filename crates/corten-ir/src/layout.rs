@@ -3,10 +3,12 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Dim, Guards, evaluate_shape};
 
 /// Element `index` of a view is element `offset + Σ index[axis] * strides[axis]` of a dense tensor.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     pub shape: Vec<Dim>,
     pub strides: Vec<Dim>,

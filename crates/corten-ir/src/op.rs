@@ -4,16 +4,18 @@ use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Binary, DType, Dim, Expr, Layout, Real, Sampling, Scalar, Tensor};
 
 /// What a node computes. Every node has one dense result, whose type and shape the node holds.
 ///
 /// Images are channels last: `[batch, space.., channels]`.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub enum Op {
     /// The graph's input with this number.
     Input(usize),
-    Constant(Tensor),
+    Constant(#[serde(skip, default = "crate::record::kept_elsewhere")] Tensor),
     /// A small integer tensor of formulas, such as a shape.
     Sizes(Vec<Dim>),
     /// `0, 1, 2, ..` as a vector of `int64`.
@@ -106,7 +108,7 @@ pub enum Op {
 }
 
 /// One step of a recurrent cell, which works on lanes of one width: the sequence's, the states, then the products.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub enum CellStep {
     /// Multiplies the state with this number by the node's next weights `[width, products, width]`.
     Multiply(usize),
@@ -160,7 +162,7 @@ impl Op {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PadMode {
     Constant(Scalar),
     /// Repeats the border element.
@@ -172,7 +174,7 @@ pub enum PadMode {
     Wrap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reduction {
     Sum,
     Mean,
@@ -206,7 +208,7 @@ impl Reduction {
 }
 
 /// A window that slides over an image's spatial axes. Each field has one entry per axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     pub kernel: Vec<usize>,
     pub strides: Vec<usize>,

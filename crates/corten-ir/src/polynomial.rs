@@ -5,7 +5,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Factor {
     Symbol(usize),
     /// A division, rounded down, that does not simplify.
@@ -13,7 +15,7 @@ enum Factor {
 }
 
 /// A sorted product of factors. The degree comes first so that the derived order suits long division.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Monomial {
     degree: usize,
     factors: Vec<Factor>,
@@ -35,7 +37,7 @@ impl Monomial {
 }
 
 /// A sum of monomials, none with a zero coefficient.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Polynomial(BTreeMap<Monomial, i64>);
 
 /// Division rounded down. A plan is evaluated before its guards are checked, so a zero divisor must not panic.

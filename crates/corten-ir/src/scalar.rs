@@ -3,12 +3,13 @@
 use core::hash::{Hash, Hasher};
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use crate::minifloat::Minifloat;
 use crate::{DType, Element};
 
 /// A float that compares and hashes by its bits, so that it can be part of a node's identity.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Real(pub f64);
 
 impl PartialEq for Real {
@@ -26,7 +27,7 @@ impl Hash for Real {
 }
 
 /// A number wide enough for every element type. Booleans are the integers 0 and 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scalar {
     Float(Real),
     Int(i128),

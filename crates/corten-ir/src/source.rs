@@ -5,10 +5,12 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DType, Graph, Item, Real, Result, Value};
 
 /// What a file declares about one axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Extent {
     Fixed(usize),
     /// Open, under the file's own name for it.
@@ -17,14 +19,14 @@ pub enum Extent {
 }
 
 /// How a port's integers stand for real numbers: `real = (stored - zero_point) * scale`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quantization {
     pub scale: Real,
     pub zero_point: i64,
 }
 
 /// A model's input or output as its file declares it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
     pub dtype: DType,

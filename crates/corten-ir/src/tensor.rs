@@ -35,11 +35,23 @@ pub trait Memory: Any + Send + Sync {
         Ok(())
     }
 
+    /// A [`Tensor::fresh_serial`], if the bytes never change. Tensors that are made apart but point to the same place
+    /// are then known to be equal, so plans share their packed form.
+    fn serial(&self) -> Option<usize> {
+        None
+    }
+
     /// Says that `range` will not be read soon, so a mapping can give its pages back.
     fn release(&self, _range: Range<usize>) {}
 }
 
 impl Memory for Buffer {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Memory for &'static [u8] {
     fn bytes(&self) -> &[u8] {
         self
     }
@@ -58,7 +70,7 @@ pub struct Tensor {
     shape: Vec<usize>,
     memory: Arc<dyn Memory>,
     range: Range<usize>,
-    /// Stands for the contents of a tensor too large to hash.
+    /// With the start of the range, stands for the contents of a tensor too large to hash.
     serial: usize,
 }
 
@@ -80,11 +92,16 @@ impl Tensor {
 
     /// A tensor whose elements start `offset` bytes into `memory`.
     pub fn from_memory(dtype: DType, shape: &[usize], memory: Arc<dyn Memory>, offset: usize) -> Result<Self> {
-        static SERIAL: AtomicUsize = AtomicUsize::new(0);
         let (needed, held) = (Self::byte_len(dtype, shape)?, memory.size().checked_sub(offset));
         ensure!(held >= Some(needed), Input, "{dtype} {shape:?} needs {needed} bytes, but has {}", held.unwrap_or(0));
-        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let serial = memory.serial().unwrap_or_else(Self::fresh_serial);
         Ok(Self { dtype, shape: shape.to_vec(), memory, range: offset..offset + needed, serial })
+    }
+
+    /// A number that no other call returns.
+    pub fn fresh_serial() -> usize {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        NEXT.fetch_add(1, Ordering::Relaxed)
     }
 
     /// A tensor whose bytes start as zeros and are then written by `fill`.
@@ -204,7 +221,7 @@ impl Tensor {
 impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.dtype, &self.shape).hash(state);
-        if self.is_small() { self.bytes().hash(state) } else { self.serial.hash(state) }
+        if self.is_small() { self.bytes().hash(state) } else { (self.serial, self.range.start).hash(state) }
     }
 }
 

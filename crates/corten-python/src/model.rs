@@ -6,7 +6,7 @@ use corten::{Extent, Item, Memory, Model, Options, Port, Tensor};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::{PyDict, PyList, PyMapping, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyList, PyMapping, PyString, PyTuple};
 
 use crate::arrays::{self, Owned};
 use crate::dlpack::DeviceArray;
@@ -132,6 +132,15 @@ impl NativeModel {
     #[getter]
     fn format(&self) -> &'static str {
         self.model.format()
+    }
+
+    fn _save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.model.save(path))
+    }
+
+    /// What `save` would write, which `corten.load` takes.
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &detached(py, || self.model.to_bytes())?))
     }
 
     fn _inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<PortFields<'_, 'py>>> {

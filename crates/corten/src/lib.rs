@@ -27,8 +27,11 @@ mod oracle;
 mod outputs;
 mod planner;
 mod recording;
+mod saved;
 #[cfg(feature = "gpu")]
 mod tuning;
+#[doc(hidden)]
+pub mod writing;
 
 pub use corten_compile::{Account, Cost, MemoryMap, PlannedStep, Precision};
 #[cfg(feature = "cuda")]

@@ -22,11 +22,15 @@ fn stamp(file: &File) -> Option<(u64, SystemTime)> {
     Some((metadata.len(), metadata.modified().ok()?))
 }
 
-/// Maps a file. A pipe, which cannot be mapped, is read.
+/// A model keeps its files, to be saved. Up to this size, a copy is cheaper than a mapping and an open file.
+const MOST_COPIED: u64 = 1 << 16;
+
+/// Maps a file. A small one is read, as is a pipe, which cannot be mapped.
 pub(crate) fn open(path: &Path) -> Result<Arc<dyn Memory>> {
     let open = || -> std::io::Result<Arc<dyn Memory>> {
         let mut file = File::open(path)?;
-        if !file.metadata()?.is_file() {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() || metadata.len() <= MOST_COPIED {
             // A protobuf cannot be longer, and an endless device must not fill the memory.
             let mut bytes = Vec::new();
             file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;

@@ -1,6 +1,7 @@
 //! A loaded model and its plans.
 
 mod insight;
+mod saving;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 pub use self::insight::Explanation;
 use crate::planner::Planned;
 use crate::recording::{Phases, Recorder};
+use crate::saved::{Opened, Provenance};
 use crate::{Options, Outputs, inputs, mapping, planner};
 
 const PLANS_KEPT: usize = 16;
@@ -23,6 +25,7 @@ const MOST_ATTEMPTS: usize = 4 * PLANS_KEPT;
 /// A model, ready to run. Any number of threads may run it at once.
 pub struct Model {
     source: Arc<dyn Source>,
+    provenance: Arc<Provenance>,
     backends: Vec<Arc<dyn Backend>>,
     plans: Recent<Planned>,
     /// Held while a plan is made, so that threads which arrive together pack the weights once.
@@ -42,62 +45,63 @@ impl Model {
     /// A Paddle model may also be named by its folder or its weights.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let mut loading = Phases::default();
-        let mut model = Self::open(path.as_ref(), loading.time("open backends", || options.open_backends())?)?;
+        let mut model = Self::open(path.as_ref(), loading.time("open backends", || options.open_backends())?, options)?;
         model.loading.0.splice(..0, loading.0);
         Ok(model)
     }
 
-    pub(crate) fn open(path: &Path, backends: Vec<Arc<dyn Backend>>) -> Result<Self> {
+    pub(crate) fn open(path: &Path, backends: Vec<Arc<dyn Backend>>, options: &Options) -> Result<Self> {
         #[cfg(feature = "paddle")]
         let path = &corten_formats::paddle::graph_file(path)?;
         let file = mapping::open(path)?;
         let name = Path::new(path.file_name().unwrap_or_default());
         let (neighbours, mut loading) = (|name: &Path| mapping::open(&path.with_file_name(name)), Phases::default());
-        let source = loading.time("parse", || corten_formats::parse(file.clone(), name, &neighbours));
-        file.release(0..file.bytes().len());
-        source.and_then(|source| Self::new(source, backends, loading)).map_err(|error| error.within(path.display()))
+        let opened = loading.time("parse", || Provenance::open(file, name, &neighbours, options));
+        opened.and_then(|opened| Self::new(opened, backends, loading)).map_err(|error| error.within(path.display()))
     }
 
-    /// Opens a model that is already in memory, such as a `Vec<u8>`.
+    /// Opens a model that is already in memory, such as a `Vec<u8>` or what [`include_model!`](crate::include_model) gives.
     pub fn from_bytes(bytes: impl Memory, options: &Options) -> Result<Self> {
         let mut loading = Phases::default();
         let backends = loading.time("open backends", || options.open_backends())?;
-        let no_neighbours =
-            |name: &Path| bail!(Io, "the weights are in {}, so load the model by its path", name.display());
-        let parse = || corten_formats::parse(Arc::new(bytes), Path::new("model"), &no_neighbours);
+        let no_neighbours = |name: &Path| {
+            bail!(Io, "the weights are in {}, so load the model by its path, or save it as .corten", name.display())
+        };
+        let parse = || Provenance::open(Arc::new(bytes), Path::new("model"), &no_neighbours, options);
         Self::new(loading.time("parse", parse)?, backends, loading)
     }
 
     /// Takes a model that the caller has parsed or built itself.
     pub fn from_source(source: Box<dyn Source>, options: &Options) -> Result<Self> {
-        Self::new(source, options.open_backends()?, Phases::default())
+        Self::new((Provenance::default(), source), options.open_backends()?, Phases::default())
     }
 
-    fn new(source: Box<dyn Source>, backends: Vec<Arc<dyn Backend>>, loading: Phases) -> Result<Self> {
-        let state = Arc::new(Mutex::new(vec![Item::Absent; source.state().len()]));
-        Ok(Self { loading, ..Self::with_state(source, backends, state)? })
+    fn new(opened: Opened, backends: Vec<Arc<dyn Backend>>, loading: Phases) -> Result<Self> {
+        let state = Arc::new(Mutex::new(vec![Item::Absent; opened.1.state().len()]));
+        Ok(Self { loading, ..Self::with_state(opened, backends, state)? })
     }
 
     fn unplanned(
         source: Arc<dyn Source>,
+        provenance: Arc<Provenance>,
         backends: Vec<Arc<dyn Backend>>,
         state: Arc<Mutex<Vec<Item<Tensor>>>>,
     ) -> Self {
         let (plans, entropy) = (Recent::new(PLANS_KEPT), RandomState::new().hash_one(()) as u32);
         let (planning, calls, loading, recorder) = Default::default();
-        Self { source, backends, plans, planning, state, calls, entropy, loading, recorder }
+        Self { source, provenance, backends, plans, planning, state, calls, entropy, loading, recorder }
     }
 
     fn with_state(
-        source: Box<dyn Source>,
+        (provenance, source): Opened,
         backends: Vec<Arc<dyn Backend>>,
         state: Arc<Mutex<Vec<Item<Tensor>>>>,
     ) -> Result<Self> {
-        let model = Self::unplanned(source.into(), backends, state);
+        let model = Self::unplanned(source.into(), provenance.into(), backends, state);
         let unset = model.source.state().iter().map(|_| Some(Item::Absent));
         if let Some(shapes) = model.inputs().iter().map(fixed_shape).chain(unset).collect::<Option<Vec<_>>>() {
             let symbols = planner::symbols_of(&shapes, Vec::as_slice);
-            match planner::plan(&*model.source, &model.backends, &symbols, None, None) {
+            match model.plan(&symbols, None, None) {
                 Ok(plan) => drop(model.plans.insert(plan)),
                 Err(error) if error.kind() == ErrorKind::NeedsData => {}
                 // Another signature may have to set a variable first.
@@ -123,10 +127,7 @@ impl Model {
 
     /// The model as that signature calls it. The two share their weights and their state.
     pub fn signature(&self, name: &str) -> Result<Self> {
-        match self.source.signatures().into_iter().find(|(own, _)| own == name) {
-            Some((_, source)) => Self::with_state(source, self.backends.clone(), self.state.clone()),
-            None => bail!(Input, "the model has no signature {name:?}; it has {:?}", self.signatures()),
-        }
+        Self::with_state(self.provenance.signature(&*self.source, name)?, self.backends.clone(), self.state.clone())
     }
 
     /// Whether the model remembers anything from one call to the next. Calls of such a model take turns.
@@ -225,9 +226,20 @@ impl Model {
         let known = || self.plans.find(|planned| planned.wanted.as_deref() == wanted && planned.accepts(symbols));
         known().map(Ok).unwrap_or_else(|| {
             let _planning = self.planning.lock();
-            let make = || planner::plan(&*self.source, &self.backends, symbols, Some(inputs), wanted);
-            known().map_or_else(|| Ok(self.plans.insert(make()?)), Ok)
+            known().map_or_else(|| Ok(self.plans.insert(self.plan(symbols, Some(inputs), wanted)?)), Ok)
         })
+    }
+
+    fn plan(&self, symbols: &[i64], inputs: Option<&[Tensor]>, wanted: Option<&[String]>) -> Result<Planned> {
+        if wanted.is_none()
+            && let Some(planned) = self.provenance.plan(&*self.source, &self.backends, symbols)?
+        {
+            return Ok(planned);
+        }
+        if self.provenance.yield_to_source() {
+            self.plans.take();
+        }
+        planner::plan(&*self.source, &self.backends, symbols, inputs, wanted)
     }
 
     /// Shapes that do not fit each other inside a model mostly come from the open sizes of its inputs.

@@ -7,11 +7,38 @@ use std::sync::Arc;
 
 use corten_compile::{Backend, Plan, Reference, optimize, use_integers, widen_halves};
 use corten_ir::{DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims};
+use serde::{Deserialize, Serialize};
 
 use crate::layers;
 use crate::oracle::Oracle;
 use crate::outputs::Arrangement;
 use crate::recording::Phases;
+
+/// All that the backends have to say in how a model is imported and optimised.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    /// Asked for by name, the reference runs the graph as imported, so that it can judge the rewrites too.
+    is_reference: bool,
+    lacks_halves: bool,
+    multiplies_integers: bool,
+}
+
+impl Recipe {
+    pub fn of(backends: &[Arc<dyn Backend>]) -> Self {
+        let (first, is_reference) = (&backends[0], backends[0].name() == Reference::NAME);
+        Self { is_reference, lacks_halves: first.lacks_halves(), multiplies_integers: first.multiplies_integers() }
+    }
+
+    pub fn optimize(self, graph: &Graph) -> Result<Cow<'_, Graph>> {
+        if self.is_reference {
+            return Ok(Cow::Borrowed(graph));
+        }
+        let widens = self.lacks_halves && graph.values().any(|value| graph.dtype(value).is_half());
+        let widened = widens.then(|| widen_halves(graph)).transpose()?;
+        let graph = use_integers(widened.as_ref().unwrap_or(graph), self.multiplies_integers)?;
+        optimize(&graph).map(Cow::Owned)
+    }
+}
 
 /// A plan, with the form of the calls that it takes and of their results.
 pub(crate) struct Planned {
@@ -32,12 +59,26 @@ pub(crate) struct Planned {
 pub(crate) struct Imported {
     pub graph: Graph,
     pub input_count: usize,
-    form: Vec<i64>,
+    pub form: Vec<i64>,
     /// The outputs, then the next state.
-    results: Vec<Item<Value>>,
+    pub results: Vec<Item<Value>>,
 }
 
 impl Planned {
+    /// From a graph that is optimised already.
+    pub fn of(
+        optimized: Imported,
+        source: &dyn Source,
+        backends: &[Arc<dyn Backend>],
+        mut phases: Phases,
+    ) -> Result<Self> {
+        let Imported { graph, input_count, form, mut results } = optimized;
+        let state = results.split_off(source.outputs().len());
+        let outputs = Arc::new(Arrangement::new(source.outputs().iter().map(|port| &port.name), results));
+        let plan = phases.time("compile and pack", || Plan::compile(&graph, input_count, backends))?;
+        Ok(Self { form, plan, outputs, state, wanted: None, symbols: graph.call_symbols().to_vec(), phases })
+    }
+
     pub fn accepts(&self, symbols: &[i64]) -> bool {
         symbols.starts_with(&self.form) && self.plan.accepts(symbols)
     }
@@ -61,21 +102,18 @@ pub(crate) fn plan(
     wanted: Option<&[String]>,
 ) -> Result<Planned> {
     let mut phases = Phases::default();
-    let Imported { mut graph, input_count, form, mut results } =
-        phases.time("import", || import(source, backends, symbols, inputs, wanted.is_some()))?;
-    let state = results.split_off(source.outputs().len());
-    let outputs = Arc::new(match wanted {
-        Some(names) => {
-            let found = layers::find(&graph, (source.outputs(), &results), names)?;
-            graph.outputs = found.iter().chain(&state).flat_map(Item::tensors).copied().collect();
-            Arrangement::new(names.iter(), found)
-        }
-        None => Arrangement::new(source.outputs().iter().map(|port| &port.name), results),
-    });
-    let graph = phases.time("optimise", || optimized(&graph, backends))?;
-    let plan = phases.time("compile and pack", || Plan::compile(&graph, input_count, backends))?;
-    let (wanted, symbols) = (wanted.map(<[String]>::to_vec), graph.call_symbols().to_vec());
-    Ok(Planned { form, plan, outputs, state, wanted, symbols, phases })
+    let mut imported = phases.time("import", || import(source, backends, symbols, inputs, wanted.is_some()))?;
+    let mut arrangement = None;
+    if let Some(names) = wanted {
+        let (outputs, state) = imported.results.split_at(source.outputs().len());
+        let found = layers::find(&imported.graph, (source.outputs(), outputs), names)?;
+        imported.graph.outputs = found.iter().chain(state).flat_map(Item::tensors).copied().collect();
+        arrangement = Some(Arc::new(Arrangement::new(names.iter(), found)));
+    }
+    // The imported graph lasts until the plan is made, as its oracle holds weights that are packed already.
+    let graph = phases.time("optimise", || optimized(&imported.graph, backends))?.into_owned();
+    let planned = Planned::of(Imported { graph, ..imported }, source, backends, phases)?;
+    Ok(Planned { outputs: arrangement.unwrap_or(planned.outputs), wanted: wanted.map(<[String]>::to_vec), ..planned })
 }
 
 pub(crate) fn import(
@@ -85,18 +123,28 @@ pub(crate) fn import(
     inputs: Option<&[Tensor]>,
     keeps_names: bool,
 ) -> Result<Imported> {
+    let oracle = inputs.map(|inputs| {
+        let oracle = RefCell::new(Oracle::new(inputs, backends, symbols));
+        Rc::new(move |graph: &Graph, value: Value| oracle.borrow_mut().answer(graph, value)) as _
+    });
+    import_with(source, Recipe::of(backends), symbols, oracle, keeps_names)
+}
+
+pub(crate) fn import_with(
+    source: &dyn Source,
+    recipe: Recipe,
+    symbols: &[i64],
+    oracle: Option<corten_ir::Oracle>,
+    keeps_names: bool,
+) -> Result<Imported> {
     let ports = [source.inputs(), source.state()].concat();
     let counts = &symbols[..ports.len()];
     let mut input_count = counts.iter().map(|&count| count.max(0) as usize).sum();
     let form = &symbols[..counts.len() + input_count];
     let given = form.len() + form[counts.len()..].iter().sum::<i64>() as usize;
 
-    let oracle = inputs.map(|inputs| {
-        let oracle = RefCell::new(Oracle::new(inputs, backends, symbols));
-        Rc::new(move |graph: &Graph, value: Value| oracle.borrow_mut().answer(graph, value)) as _
-    });
     let mut graph = Graph::new(symbols[..given].to_vec(), oracle);
-    graph.is_bit_exact = backends[0].name() == Reference::NAME;
+    graph.is_bit_exact = recipe.is_reference;
     graph.names = keeps_names.then(Vec::new);
     let mut items = add_inputs(&mut graph, &ports, form);
     if source.is_random() {
@@ -113,14 +161,7 @@ pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Bac
 }
 
 pub(crate) fn optimized<'a>(graph: &'a Graph, backends: &[Arc<dyn Backend>]) -> Result<Cow<'a, Graph>> {
-    // Asked for by name, the reference runs the graph as imported, so that it can judge the rewrites too.
-    if backends[0].name() == Reference::NAME {
-        return Ok(Cow::Borrowed(graph));
-    }
-    let widens = backends[0].lacks_halves() && graph.values().any(|value| graph.dtype(value).is_half());
-    let widened = widens.then(|| widen_halves(graph)).transpose()?;
-    let graph = use_integers(widened.as_ref().unwrap_or(graph), backends[0].multiplies_integers())?;
-    optimize(&graph).map(Cow::Owned)
+    Recipe::of(backends).optimize(graph)
 }
 
 /// Open sizes become symbols, except that 0 and 1 get plans of their own: broadcasting treats them differently.

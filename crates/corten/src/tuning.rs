@@ -23,7 +23,7 @@ impl Tuner {
         let name = name.ok_or_else(|| error!(Input, "only GPU kernels are tuned: choose a backend such as cuda"))?;
         let (gpu, mut backends) = (Arc::new(Gpu::open(name, options.precision)?), options.open_backends()?);
         backends[0] = gpu.clone();
-        Ok(Self { model: Model::open(path.as_ref(), backends)?, gpu })
+        Ok(Self { model: Model::open(path.as_ref(), backends, options)?, gpu })
     }
 
     pub fn model(&self) -> &Model {

@@ -1,6 +1,7 @@
 //! ONNX. Parsing resolves names, inlines local functions and finds each node's operator in [`ops`]; lowering then
 //! calls those in order.
 
+mod align;
 mod call;
 mod model;
 mod ops;
@@ -17,6 +18,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use crate::Neighbours;
+pub(crate) use align::align;
 use call::{Item, Scope};
 use model::Block;
 pub use ops::operators;

@@ -16,6 +16,7 @@ use crate::Neighbours;
 use call::Scope;
 pub use ops::operators;
 use program::Program;
+pub(crate) use weights::align;
 pub use weights::graph_file;
 
 pub(crate) struct Paddle {

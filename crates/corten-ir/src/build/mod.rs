@@ -1,5 +1,6 @@
 //! The methods that add nodes to a [`Graph`]. Each holds its primitive's shape rule.
 
+mod checked;
 mod constants;
 mod layers;
 mod maps;

@@ -79,7 +79,7 @@ impl Model {
 
     fn fork_to(&self, backends: Vec<Arc<dyn Backend>>) -> Self {
         let state = Arc::new(vec![Item::Absent; self.source.state().len()].into());
-        Self { entropy: self.entropy, ..Self::unplanned(self.source.clone(), backends, state) }
+        Self { entropy: self.entropy, ..Self::unplanned(self.source.clone(), self.provenance.clone(), backends, state) }
     }
 
     /// The backends, in order of preference.

@@ -1,0 +1,119 @@
+//! A source that is parsed only if some call fits none of the saved graphs.
+
+use std::sync::{Arc, OnceLock};
+
+use corten_ir::{Graph, Item, Port, Result, Source, Value};
+use serde::{Deserialize, Serialize};
+
+use super::Files;
+
+/// All that a source tells without being lowered.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Description {
+    signature: Option<String>,
+    format: String,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    state: Vec<Port>,
+    metadata: Vec<(String, String)>,
+    operators: Vec<(String, usize)>,
+    is_random: bool,
+}
+
+impl Description {
+    /// That of `source`, then those of its signatures.
+    pub fn all_of(source: &dyn Source, signature: Option<String>) -> Vec<Self> {
+        let describe = |signature: Option<String>, source: &dyn Source| Self {
+            signature,
+            format: source.format().to_owned(),
+            inputs: source.inputs().to_vec(),
+            outputs: source.outputs().to_vec(),
+            state: source.state().to_vec(),
+            metadata: source.metadata(),
+            operators: source.operators(),
+            is_random: source.is_random(),
+        };
+        let others = source.signatures().into_iter().map(|(name, source)| describe(Some(name), &*source));
+        [describe(signature, source)].into_iter().chain(others).collect()
+    }
+}
+
+struct Shared {
+    files: Arc<Files>,
+    format: &'static str,
+    descriptions: Vec<Description>,
+    parsed: OnceLock<Result<Box<dyn Source>>>,
+}
+
+pub(super) struct Deferred {
+    shared: Arc<Shared>,
+    /// Which of the descriptions is this source's.
+    number: usize,
+}
+
+impl Deferred {
+    pub fn new(files: Arc<Files>, descriptions: Vec<Description>) -> Option<Self> {
+        let name = &descriptions.first()?.format;
+        let (format, _) = corten_formats::FORMATS.into_iter().find(|(format, _)| format == name)?;
+        Some(Self { shared: Arc::new(Shared { files, format, descriptions, parsed: OnceLock::new() }), number: 0 })
+    }
+
+    fn own(&self) -> &Description {
+        &self.shared.descriptions[self.number]
+    }
+
+    fn with_source<T>(&self, work: impl FnOnce(&dyn Source) -> Result<T>) -> Result<T> {
+        let Shared { files, parsed, format, .. } = &*self.shared;
+        let parse = || files.parse().map_err(|error| error.within(format_args!("the saved {format} model")));
+        let whole = parsed.get_or_init(parse).as_deref().map_err(Clone::clone)?;
+        match &self.own().signature {
+            Some(name) => work(&*super::signature_of(whole, name)?),
+            None => work(whole),
+        }
+    }
+}
+
+impl Source for Deferred {
+    fn format(&self) -> &'static str {
+        self.shared.format
+    }
+
+    fn inputs(&self) -> &[Port] {
+        &self.own().inputs
+    }
+
+    fn outputs(&self) -> &[Port] {
+        &self.own().outputs
+    }
+
+    fn state(&self) -> &[Port] {
+        &self.own().state
+    }
+
+    fn signatures(&self) -> Vec<(String, Box<dyn Source>)> {
+        let open = |(number, description): (usize, &Description)| {
+            Some((description.signature.clone()?, Box::new(Self { shared: self.shared.clone(), number }) as _))
+        };
+        self.shared.descriptions.iter().enumerate().skip(1).filter_map(open).collect()
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.own().metadata.clone()
+    }
+
+    fn operators(&self) -> Vec<(String, usize)> {
+        self.own().operators.clone()
+    }
+
+    fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {
+        self.with_source(|source| source.lower(graph, inputs))
+    }
+
+    fn lower_items(&self, graph: &mut Graph, inputs: Vec<Item<Value>>) -> Result<Vec<Item<Value>>> {
+        self.with_source(|source| source.lower_items(graph, inputs))
+    }
+
+    fn is_random(&self) -> bool {
+        self.own().is_random
+    }
+}
