@@ -12,6 +12,9 @@ pub(crate) struct Axes<'a> {
 }
 
 impl<'a> Axes<'a> {
+    /// One element.
+    pub const NONE: Self = Self { shape: &[], strides: &[] };
+
     pub fn of(layout: &'a Strided, axes: impl RangeBounds<usize>) -> Self {
         let axes = (axes.start_bound().cloned(), axes.end_bound().cloned());
         Self { shape: &layout.shape[axes], strides: &layout.strides[axes] }
@@ -65,6 +68,11 @@ impl Split {
     /// The fewest parts of at most `longest`, rounded down to whole units.
     pub fn at_most(len: usize, unit: usize, longest: usize) -> Self {
         Self::new(len, unit, len.div_ceil(unit).div_ceil((longest / unit).max(1)))
+    }
+
+    /// With enough more parts that `threads` threads get equally many, and so the rows that other steps give them.
+    pub fn evened(self, threads: usize) -> Self {
+        Self::new(self.len, self.unit, self.parts.next_multiple_of(threads))
     }
 
     #[inline]

@@ -15,7 +15,7 @@ mod simd;
 
 use std::sync::Arc;
 
-use corten_compile::{Backend, Program, WeightCache};
+use corten_compile::{Backend, Precision, Program, WeightCache};
 use corten_ir::{Graph, Result, Value, error};
 use parking_lot::Mutex;
 
@@ -33,14 +33,19 @@ pub struct InstructionSet {
     open: fn(Shared) -> Option<Arc<dyn Backend>>,
     pairs: bool,
     vnni: bool,
+    precision: Precision,
 }
 
 impl InstructionSet {
     /// The fastest comes first. The last is always there.
     pub fn available() -> Vec<Self> {
         fn entry<S: Simd>(name: &'static str, pairs: bool) -> Option<InstructionSet> {
-            let open = |shared| Some(Arc::new(Cpu { simd: S::detect()?, shared: Arc::new(shared) }) as _);
-            S::detect().map(|_| InstructionSet { name, open, pairs, vnni: true })
+            let open = |shared: Shared| {
+                let simd = S::detect()?;
+                let shared = Arc::new(Shared { rounds: shared.rounds && simd.multiplies_bf16(), ..shared });
+                Some(Arc::new(Cpu { simd, shared }) as _)
+            };
+            S::detect().map(|_| InstructionSet { name, open, pairs, vnni: true, precision: Precision::Exact })
         }
         let entries = [
             #[cfg(target_arch = "x86_64")]
@@ -76,9 +81,15 @@ impl InstructionSet {
         Self { vnni: false, ..self }
     }
 
+    /// With [`Precision::BF16`], products round their operands if the processor is then faster.
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// A backend for one model, which runs on up to `threads` threads.
     pub fn backend(self, threads: usize) -> Arc<dyn Backend> {
-        let shared = Shared { threads, pairs: self.pairs, vnni: self.vnni, ..Shared::default() };
+        let rounds = self.precision == Precision::BF16;
+        let shared = Shared { threads, pairs: self.pairs, rounds, vnni: self.vnni, ..Shared::default() };
         (self.open)(shared).expect("only detected instruction sets are listed")
     }
 }
@@ -89,6 +100,8 @@ struct Shared {
     threads: usize,
     /// Whether products may trade multiplies for additions.
     pairs: bool,
+    /// Whether products may round their operands to `bfloat16`. If so, the processor multiplies those.
+    rounds: bool,
     /// Whether integer kernels may use VNNI or Arm's dot products.
     vnni: bool,
     weights: WeightCache,

@@ -11,7 +11,7 @@ pub(crate) fn holder(graph: &Graph, uses: &Uses, part: Value) -> Option<(Value, 
         |whole: Value, run: &[Value]| Some((whole, graph[whole].inputs.windows(run.len()).position(|own| own == run)?));
     let direct = uses.users(part).iter().filter_map(|&whole| match graph[whole].op {
         Op::Concat { .. } => run_in(whole, &[part]),
-        Op::Pad { .. } if uses.only_user(part).is_some() => Some((whole, 0)),
+        Op::Pad { .. } if uses.only_user(part).is_some() || only_widens(graph, whole) => Some((whole, 0)),
         _ => None,
     });
     let inputs = &graph[part].inputs;
@@ -34,4 +34,10 @@ pub(crate) fn slot(graph: &Graph, whole: Value, layout: &Layout, number: usize, 
         _ => Dim::ZERO,
     };
     Layout::new(shape.to_vec(), layout.strides.clone(), offset + &layout.offset)
+}
+
+/// Whether a padding only adds channels, which leaves its input evenly spaced rows that any other reader can take.
+fn only_widens(graph: &Graph, pad: Value) -> bool {
+    let outer = |value: Value| graph.shape(value).split_last().map(|(_, outer)| outer);
+    outer(pad) == outer(graph[pad].inputs[0])
 }

@@ -3,7 +3,7 @@
 use corten_compile::rewrite;
 use corten_ir::{Binary, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
 
-use crate::kernels::{Method, method};
+use crate::kernels::{Method, method, pads_itself};
 use crate::recast::recast_convolutions;
 use crate::simd::Simd;
 
@@ -12,7 +12,11 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
         let node = graph[value].clone();
         match node.op {
             _ if node.is_constant => Ok(value),
-            Op::Conv { window, groups } if window.is_padded() && method::<S>(graph, value) == Method::Product => {
+            Op::Conv { window, groups }
+                if window.is_padded()
+                    && method::<S>(graph, value) == Method::Product
+                    && !pads_itself(graph, &window, node.inputs[1]) =>
+            {
                 let amounts = |space: &[Dim]| [&[Dim::ZERO], space, &[Dim::ZERO]].concat();
                 let zeros = PadMode::Constant(0.0.into());
                 let padded = graph.pad(node.inputs[0], &amounts(&window.before), &amounts(&window.after), zeros)?;
@@ -20,7 +24,7 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
                     Window { strides: window.strides, dilations: window.dilations, ..Window::new(&window.kernel) };
                 graph.conv(padded, node.inputs[1], unpadded, groups)
             }
-            Op::Conv { groups: 1, .. } if method::<S>(graph, value) == Method::Product => {
+            Op::Conv { groups: 1, window } if !window.is_padded() && method::<S>(graph, value) == Method::Product => {
                 Ok(gate_the_weights(graph, value)?.unwrap_or(value))
             }
             Op::Pool { reduction, window } => pool_in_planes(graph, reduction, node.inputs[0], window),

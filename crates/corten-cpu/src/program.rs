@@ -115,7 +115,8 @@ impl CpuProgram {
         for (step, &twin) in self.steps.iter().zip(&self.twins) {
             let evaluate = || step.operands.iter().map(|operand| operand.layout.evaluate(symbols)).collect();
             let own: Arc<[Strided]> = layouts.get(twin).map_or_else(evaluate, Arc::clone);
-            let inside = own.iter().zip(&step.operands).all(|(layout, operand)| layout.fits(counts[operand.store]));
+            let fits = |number: usize| own[number].fits(counts[step.operands[number].store]);
+            let inside = (0..own.len()).all(|number| fits(number) || step.kernel.overhangs(number));
             ensure!(inside, Backend, "an operand of {} lies outside its tensor", step.kernel.describe());
             scratch = step.kernel.scratch(&own).max(scratch);
             layouts.push(own);

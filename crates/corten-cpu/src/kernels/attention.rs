@@ -17,7 +17,7 @@ use super::{Frame, Kernel, with_adjacent_columns};
 use crate::axes::{Axes, Split, chunks};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};
-use crate::simd::{MOST_LANES, Simd, Vector, math};
+use crate::simd::{MOST_LANES, Pair, Simd, Vector, math};
 
 /// Keys per tile.
 const KEYS: usize = 96;
@@ -34,7 +34,7 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, scale: f3
         }?);
     }
     operands.insert(0, lowering.target(value, contiguous_as(&node.ty.shape)));
-    lowering.emit(Some(value), operands, Attention { simd: lowering.simd, scale, nan_is_zero });
+    lowering.emit(Some(value), operands, Attention { simd: lowering.simd, scale, nan_is_zero, rounds: lowering.shared.rounds });
     Ok(())
 }
 
@@ -43,6 +43,8 @@ struct Attention<S> {
     simd: S,
     scale: f32,
     nan_is_zero: bool,
+    /// Whether the operands of both products are rounded to [`tile::Format::Pairs`].
+    rounds: bool,
 }
 
 /// One head of one batch entry.
@@ -72,7 +74,7 @@ struct Scratch {
 impl Scratch {
     fn new<S: Simd>(keys: usize, depth: usize, width: usize) -> Self {
         let (mut end, width) = (0, width.next_multiple_of(S::PANEL));
-        let sizes = [keys * depth, keys * width, depth * S::PANEL, KEYS * S::PANEL, S::PANEL * width];
+        let sizes = [keys * depth + S::LANES, keys * width, depth * S::PANEL, KEYS * S::PANEL, S::PANEL * width];
         let [k, v, q, scores, sums] = sizes.map(|size| {
             let start = end;
             end += size.next_multiple_of(MOST_LANES);
@@ -108,14 +110,38 @@ impl<S: Simd> Attention<S> {
     unsafe fn gather(&self, head: &Head, at: &Scratch, scratch: Ptr<f32>) {
         let values =
             Matrix { start: head.v.start, rows: Axes { shape: &[head.keys], strides: &[head.v.stride] }, across: 1 };
-        // SAFETY: the caller's promise; `Scratch` has room for both.
-        unsafe {
-            (0..head.keys)
-                .for_each(|key| scratch.add(at.k + key * head.depth).copy_from(head.k.at(key, 0), head.depth));
-            for columns in chunks(0..head.width, S::PANEL) {
-                values.pack(self.simd, 0..head.keys, columns.clone(), scratch.add(at.v + columns.start * head.keys));
-            }
-        }
+        let (simd, keys) = (self.simd, Rows::dense(scratch.add(at.k), self.floats_for(head.depth)));
+        simd.enter(
+            #[inline(always)]
+            // SAFETY: the caller's promise; `Scratch` has room for both, and for a whole vector after the last key.
+            || unsafe {
+                for key in 0..head.keys {
+                    for lanes in chunks(0..head.depth, S::LANES) {
+                        let vector = simd.load_first(head.k.at(key, lanes.start), lanes.len());
+                        match self.rounds {
+                            true => simd.store_bf16(vector, keys.at(key, lanes.start / 2).cast()),
+                            false => vector.store(keys.at(key, lanes.start)),
+                        }
+                    }
+                }
+                for columns in chunks(0..head.width, S::PANEL) {
+                    let to = scratch.add(at.v + columns.start * head.keys);
+                    self.narrowed(values.pack(simd, 0..head.keys, columns, to), head.keys);
+                }
+            },
+        );
+    }
+
+    /// How many floats this many steps of a sum take.
+    #[inline(always)]
+    fn floats_for(&self, steps: usize) -> usize {
+        if self.rounds { steps.div_ceil(2) } else { steps }
+    }
+
+    #[inline(always)]
+    unsafe fn narrowed(&self, panel: Panel, rows: usize) -> Panel {
+        // SAFETY: the caller's promise that the panel is this thread's; `rounds` is set only where the processor can.
+        if self.rounds { unsafe { panel.rounded(self.simd, rows) } } else { panel }
     }
 
     /// Attends up to a panel of queries to the gathered keys and values.
@@ -126,7 +152,8 @@ impl<S: Simd> Attention<S> {
             Rows::dense(scratch.add(at.scores), padded),
             Rows::dense(scratch.add(at.sums), head.width.next_multiple_of(S::PANEL)),
         );
-        let key_rows: [isize; KEYS] = std::array::from_fn(|key| (key * head.depth) as isize);
+        let depth = self.floats_for(head.depth);
+        let key_rows: [isize; KEYS] = std::array::from_fn(|key| (key * depth) as isize);
         let query_rows: [isize; WIDEST_PANEL] = std::array::from_fn(|query| query as isize);
         let (mut peaks, mut totals, mut fades) = ([f32::MIN; WIDEST_PANEL], [0.0; WIDEST_PANEL], [0.0; WIDEST_PANEL]);
         // SAFETY: the caller's promise; `Scratch` has room for a panel of queries, a tile of scores and their sums.
@@ -141,6 +168,7 @@ impl<S: Simd> Attention<S> {
             for vector in (0..head.depth * padded).step_by(S::LANES).map(|index| scratch.add(at.q + index)) {
                 (simd.load(vector) * simd.splat(self.scale)).store(vector);
             }
+            let q = self.narrowed(q, head.depth);
             for keys in Split::at_most(head.keys, tile::TILE_ROWS, KEYS).iter() {
                 let mut sink = Sink::plain(scores);
                 if let Some((start, per_query, per_key)) = head.bias {
@@ -152,13 +180,13 @@ impl<S: Simd> Attention<S> {
                     }
                     sink.addend = Some(scores);
                 }
-                let start = scratch.add(at.k + keys.start * head.depth);
-                let left = Left { start, rows: &key_rows[..keys.len()], taps: &[0], depth: head.depth, stride: 1 };
+                let start = scratch.add(at.k + keys.start * depth);
+                let left = Left::of_runs(start, &key_rows[..keys.len()], depth);
                 tile::multiply(simd, &left, q, &sink, &mut Prefetch::nothing(q));
 
                 for lane in (0..padded).step_by(S::LANES) {
                     let state = [&mut peaks, &mut totals, &mut fades].map(|array| Ptr::of_mut(array).add(lane));
-                    advance_softmax(simd, scores.from(0, lane), keys.len(), state);
+                    advance_softmax(simd, scores.from(0, lane), keys.len(), self.rounds, state);
                 }
                 if keys.start > 0 {
                     for (query, &fade) in fades[..count].iter().enumerate().filter(|(_, fade)| **fade != 1.0) {
@@ -167,16 +195,11 @@ impl<S: Simd> Attention<S> {
                         }
                     }
                 }
-                let left = Left {
-                    start: scores.start,
-                    rows: &query_rows[..count],
-                    taps: &[0],
-                    depth: keys.len(),
-                    stride: scores.stride,
-                };
+                let left = Left::of_runs(scores.start, &query_rows[..count], self.floats_for(keys.len()));
+                let left = Left { stride: scores.stride, ..left };
                 for columns in chunks(0..head.width, S::PANEL) {
-                    let values =
-                        Panel::of(scratch.add(at.v + columns.start * head.keys), columns.len()).skip::<S>(keys.start);
+                    let start = scratch.add(at.v + columns.start * head.keys).cast();
+                    let values = Panel { start, format: q.format, columns: columns.len() }.skip::<S>(self.floats_for(keys.start));
                     let sums = sums.from(0, columns.start);
                     let sink = Sink { addend: (keys.start > 0).then_some(sums), ..Sink::plain(sums) };
                     tile::multiply(simd, &left, values, &sink, &mut Prefetch::nothing(values));
@@ -260,9 +283,10 @@ unsafe fn is_masked_out<S: Simd>(simd: S, biases: Rows, keys: usize, peaks: &[f3
 
 /// Turns one vector's width of `keys` scores into weights relative to the highest score so far.
 ///
-/// Updates that peak and the total weight, and leaves in `fade` how much the earlier weights have shrunk.
+/// Updates that peak and the total weight, and leaves in `fade` how much the earlier weights have shrunk. If it
+/// `rounds`, the weights of two keys share a row.
 #[inline(always)]
-unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, [peak, total, fade]: [Ptr<f32>; 3]) {
+unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, rounds: bool, [peak, total, fade]: [Ptr<f32>; 3]) {
     // SAFETY: the caller's promise.
     unsafe {
         let earlier = simd.load(peak);
@@ -273,10 +297,17 @@ unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, [peak, to
         let highest = even.max(odd);
         let shrink = math::exp_negative(earlier - highest);
         let mut sum = simd.load(total) * shrink;
-        for key in 0..keys {
-            let weight = math::exp_negative(simd.load(scores.at(key, 0)) - highest);
-            weight.store(scores.at(key, 0));
-            sum = sum + weight;
+        for pair in 0..keys.div_ceil(2) {
+            let has_second = 2 * pair + 1 < keys;
+            let second = if has_second { simd.load(scores.at(2 * pair + 1, 0)) } else { simd.splat(f32::NEG_INFINITY) };
+            let Pair(first, second) = math::exp_negative(Pair(simd.load(scores.at(2 * pair, 0)) - highest, second - highest));
+            if rounds {
+                simd.pair_bf16(first, second).store(scores.at(pair, 0));
+            } else {
+                first.store(scores.at(2 * pair, 0));
+                second.store(scores.at(2 * pair + 1, 0));
+            }
+            sum = sum + (first + second);
         }
         highest.store(peak);
         sum.store(total);
@@ -286,7 +317,7 @@ unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, [peak, to
 
 impl<S: Simd> Kernel for Attention<S> {
     fn describe(&self) -> String {
-        "attention".to_owned()
+        if self.rounds { "attention bf16" } else { "attention" }.to_owned()
     }
 
     fn scratch(&self, layouts: &[Strided]) -> usize {

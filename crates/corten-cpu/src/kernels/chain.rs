@@ -55,7 +55,7 @@ pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], symbols: &[i64], thre
                 && is_whole(&read.layout)
                 && written.layout.shape.last() == read.layout.shape.last())
             // Steps on bytes are so short that the waits between them count too.
-            && (store.dtype.is_byte() || store.count.evaluate(symbols) as usize >= LARGE * threads)
+            && (store.dtype.is_byte() || store.count.evaluate(symbols) as usize >= /*K4*/LARGE * threads)
     };
     let (mut linked, mut steps): (Vec<Step>, _) = (Vec::new(), steps.into_iter().peekable());
     while let Some(step) = steps.next() {
@@ -143,6 +143,10 @@ impl Chain {
 impl Kernel for Chain {
     fn describe(&self) -> String {
         self.stages.iter().map(|(kernel, _)| kernel.describe()).collect::<Vec<_>>().join(" → ")
+    }
+
+    fn overhangs(&self, operand: usize) -> bool {
+        self.stages.iter().any(|(kernel, own)| own.contains(&operand) && kernel.overhangs(operand - own.start))
     }
 
     fn scratch(&self, layouts: &[Strided]) -> usize {

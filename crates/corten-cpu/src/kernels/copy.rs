@@ -10,7 +10,7 @@ use crate::lowering::Lowering;
 use crate::placement;
 use crate::program::Operand;
 use crate::ptr::{Ptr, Rows};
-use crate::simd::Simd;
+use crate::simd::{Simd, Vector};
 
 /// About how many elements one task moves.
 const TASK_ELEMENTS: usize = 8192;
@@ -98,10 +98,14 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    pub fn of(shape: &[usize], row_unit: usize) -> Self {
+    pub fn of(shape: &[usize], row_unit: usize, threads: usize) -> Self {
         let (outer, &[height, width]) = shape.split_last_chunk().expect("axes were merged to no fewer than two");
-        let columns = Split::at_most(width, 256, TASK_ELEMENTS / row_unit.min(height).max(1));
-        let rows = Split::at_most(height, row_unit, TASK_ELEMENTS / columns.longest().min(width).max(1));
+        let mut columns = Split::at_most(width, 256, TASK_ELEMENTS / row_unit.min(height).max(1));
+        let mut rows = Split::at_most(height, row_unit, TASK_ELEMENTS / columns.longest().min(width).max(1));
+        if outer.iter().product::<usize>() < threads {
+            rows = rows.evened(threads);
+            columns = columns.evened(threads.div_ceil(rows.parts));
+        }
         let count = if shape.contains(&0) { 0 } else { outer.iter().product::<usize>() * rows.parts * columns.parts };
         Self { rows, columns, count }
     }
@@ -142,10 +146,11 @@ impl<S: Simd> Kernel for Copy<S> {
 impl<S: Simd> Copy<S> {
     unsafe fn run_as<T: std::marker::Copy>(&self, frame: &Frame) {
         let (simd, shape) = (self.simd, &frame.layouts[0].shape);
-        let (blocks, outer) = (Blocks::of(shape, S::LANES), shape.len() - 2);
+        let (blocks, outer) = (Blocks::of(shape, S::LANES, frame.team.size()), shape.len() - 2);
         let steps = |operand: usize| (frame.layouts[operand].strides[outer], frame.layouts[operand].strides[outer + 1]);
         let ((to_down, to_across), (from_down, from_across)) = (steps(0), steps(1));
-        frame.team.share(blocks.count, frame.layouts[0].count() / 4, &|tasks| {
+        let cycles = frame.layouts[0].count() / shape[outer + 1] * (shape[outer + 1] / 4 + 8);
+        frame.team.share(blocks.count, cycles, &|tasks| {
             for (plane, rows, columns) in tasks.map(|task| blocks.get(task)) {
                 let start = |operand: usize| -> Ptr<T> {
                     frame.first(operand).offset(Axes::of(&frame.layouts[operand], ..outer).offset(plane))
@@ -159,6 +164,17 @@ impl<S: Simd> Copy<S> {
                     match (to_across, from_across) {
                         (1, 1) => rows
                             .for_each(|row| to(row, columns.start).copy_from(from(row, columns.start), columns.len())),
+                        (1, 0) if size_of::<T>() == size_of::<f32>() => simd.enter(
+                            #[inline(always)]
+                            || {
+                                for row in rows {
+                                    let elements = simd.splat(from(row, 0).cast::<f32>().read());
+                                    for lanes in chunks(columns.clone(), S::LANES) {
+                                        elements.store_first(to(row, lanes.start).cast(), lanes.len());
+                                    }
+                                }
+                            },
+                        ),
                         (1, 0) => rows.for_each(|row| {
                             let element = from(row, 0).read();
                             columns.clone().for_each(|column| to(row, 0).add(column).write(element));

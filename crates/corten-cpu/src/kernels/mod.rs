@@ -28,6 +28,7 @@ use corten_ir::{DType, Graph, Op, PadMode, Result, Strided, Value, bail};
 
 pub(crate) use self::chain::link;
 pub(crate) use self::copy::copy;
+pub(crate) use self::product::pads_itself;
 use crate::lowering::Lowering;
 use crate::pool::Team;
 use crate::program::{Operand, Step};
@@ -117,7 +118,7 @@ pub(crate) fn may_fuse_into_user<S: Simd>(lowering: &Lowering<S>, value: Value) 
 /// The ways to convolve.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Method {
-    /// As a matrix product over a view of the input, which must be padded already.
+    /// As a matrix product over a view of the input, which must be padded already unless it [`pads_itself`].
     Product,
     Depthwise,
     /// With output tiles of this many pixels a side.
@@ -152,6 +153,11 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     /// The kernel as a part of a chain, if it can be one.
     fn as_stage(&self) -> Option<&dyn chain::Stage> {
         None
+    }
+
+    /// Whether this operand may reach outside its tensor, being read only where another operand lies too.
+    fn overhangs(&self, _operand: usize) -> bool {
+        false
     }
 
     /// Whether the result may take the place of this operand, if the two have the same layout.

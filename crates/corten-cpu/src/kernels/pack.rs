@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::paired::{self, Balance, PanelTerms};
 use super::tile::{Format, Panel};
+use crate::Shared;
 use crate::axes::{Axes, chunks};
 use crate::lowering::Lowering;
 use crate::pages::Pages;
@@ -103,9 +104,32 @@ pub(super) struct Packed {
     pub format: Format,
     groups: usize,
     depth: usize,
+    /// In each panel.
+    rows: usize,
     columns: usize,
     /// Present if the columns were scaled for [`paired`] products.
     pub balance: Option<Balance>,
+}
+
+/// How weights are changed as they are packed, for a kernel that also needs its own copy of the left operand.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(super) enum Treatment {
+    None,
+    /// Scaled, for [`paired`] products.
+    Balanced,
+    /// As [`Format::Pairs`].
+    Rounded,
+}
+
+impl Treatment {
+    /// The fastest for `vectors` of columns, if each row on the left lies in this many `runs` of adjacent elements.
+    fn choose(shared: &Shared, depth: usize, runs: Option<usize>, vectors: usize) -> Self {
+        match runs {
+            Some(runs) if shared.rounds && vectors * depth > 32 * (runs + 1) + depth => Self::Rounded,
+            Some(runs) if shared.pairs && paired::pays(depth, runs, vectors) => Self::Balanced,
+            _ => Self::None,
+        }
+    }
 }
 
 /// Fills a panel of `float32` with some columns of a group's matrix.
@@ -117,13 +141,13 @@ impl Packed {
     }
 
     /// Packs the constant `root`, read through `layout` as `[groups.., rows.., columns]`, once for all plans.
-    /// Each row of the left operand lies in this many `runs`.
+    /// Each row of the left operand lies in this many `runs` of adjacent elements, if it does.
     pub fn of_constant<S: Simd>(
         lowering: &Lowering<S>,
         root: Value,
         layout: &Layout,
         group_rank: usize,
-        runs: usize,
+        runs: Option<usize>,
     ) -> Result<Arc<Self>> {
         let (simd, graph) = (lowering.simd, lowering.graph);
         lowering.shared.weights.get_or_prepare((graph[root].fingerprint, layout, group_rank, runs), || {
@@ -132,8 +156,8 @@ impl Packed {
             let matrix = |group| Matrix::of(first, &layout, group_rank, group);
             let shape =
                 [Axes::of(&layout, ..group_rank).count(), matrix(0).rows.count(), layout.shape[layout.shape.len() - 1]];
-            let balanced = lowering.shared.pairs && paired::pays(shape[1], runs, shape[2].div_ceil(S::LANES));
-            let packed = Self::new(lowering, shape, tensor.bytes(), balanced, &|group, columns, panel| {
+            let treatment = Treatment::choose(lowering.shared, shape[1], runs, shape[2].div_ceil(S::LANES));
+            let packed = Self::new(lowering, shape, tensor.bytes(), treatment, &|group, columns, panel| {
                 // SAFETY: the graph checked the view against the tensor, and the panel has room for all its rows.
                 unsafe { matrix(group).pack(simd, 0..shape[1], columns, Ptr::of_mut(panel)) };
             });
@@ -150,19 +174,23 @@ impl Packed {
         lowering: &Lowering<S>,
         shape: [usize; 3],
         sample: &[u8],
-        balanced: bool,
+        treatment: Treatment,
         fill: &Fill,
     ) -> Result<Self> {
         let [groups, depth, columns] = shape;
         let sample: Vec<f32> =
             sample.as_chunks().0.iter().take(SAMPLE).map(|&bytes| f32::from_ne_bytes(bytes)).collect();
         let holds_sample = |&format: &Format| sample.len() == SAMPLE && store(&sample, format, &mut [0; 2 * SAMPLE]);
-        let narrow = [Format::BF16, Format::F16].into_iter().find(holds_sample);
-        for format in narrow.into_iter().chain([Format::F32]) {
-            let pages =
-                lowering.shared.slab.take(groups * depth * columns.next_multiple_of(S::LANES) * format.size())?;
-            let mut packed = Self { pages, format, groups, depth, columns, balance: None };
-            let balance = balanced.then(|| Mutex::new(Balance::new(groups * columns.div_ceil(S::PANEL), depth)));
+        let format = match treatment {
+            Treatment::Rounded => Some(Format::Pairs),
+            _ => [Format::BF16, Format::F16].into_iter().find(holds_sample),
+        };
+        for format in format.into_iter().chain([Format::F32]) {
+            let rows = if format == Format::Pairs { depth.div_ceil(2) } else { depth };
+            let pages = lowering.shared.slab.take(groups * rows * columns.next_multiple_of(S::LANES) * format.size())?;
+            let mut packed = Self { pages, format, groups, depth, rows, columns, balance: None };
+            let balance = (treatment == Treatment::Balanced)
+                .then(|| Mutex::new(Balance::new(groups * columns.div_ceil(S::PANEL), depth)));
             if packed.fill(lowering, fill, balance.as_ref()) {
                 packed.balance = balance.map(Mutex::into_inner);
                 return Ok(packed);
@@ -179,12 +207,16 @@ impl Packed {
             let mut staged = Vec::new();
             for task in tasks.take_while(|_| exact.load(Ordering::Relaxed)) {
                 let (panel, column) = (self.panel::<S>(task / panels, task % panels), task % panels * S::PANEL);
-                let len = self.depth * panel.row_bytes::<S>();
-                staged.resize(len / self.format.size(), 0.0);
+                let (len, width) = (self.rows * panel.row_bytes::<S>(), panel.columns.next_multiple_of(S::LANES));
+                staged.resize(self.depth * width, 0.0);
                 fill(task / panels, column..column + panel.columns, &mut staged);
                 if let Some(balance) = balance {
                     let scaled = Balance::scale_panel(simd, &mut staged, panel.columns);
                     balance.lock().record(task, scaled);
+                }
+                if self.format == Format::Pairs {
+                    // SAFETY: weights are rounded only where the processor multiplies them so, and all rows are staged.
+                    unsafe { Panel::of(Ptr::of_mut(&mut staged), panel.columns).rounded(simd, self.depth) };
                 }
                 self.pages.populate(self.offset::<S>(task / panels, task % panels), len);
                 // SAFETY: the panel lies inside the pages, and is this task's alone.
@@ -207,7 +239,7 @@ impl Packed {
 
     #[inline]
     fn offset<S: Simd>(&self, group: usize, index: usize) -> usize {
-        (group * self.columns.next_multiple_of(S::LANES) + index * S::PANEL) * self.depth * self.format.size()
+        (group * self.columns.next_multiple_of(S::LANES) + index * S::PANEL) * self.rows * self.format.size()
     }
 
     #[inline]
@@ -229,6 +261,10 @@ fn store(numbers: &[f32], format: Format, bytes: &mut [u8]) -> bool {
     }
     match format {
         Format::F32 => convert(numbers, bytes, |x| (x.to_ne_bytes(), true)),
+        Format::Pairs => {
+            bytes.as_chunks_mut().0.iter_mut().zip(numbers).for_each(|(slot, pair)| *slot = pair.to_ne_bytes());
+            true
+        }
         Format::BF16 => convert(numbers, bytes, |x| {
             (bf16::from_bits((x.to_bits() >> 16) as u16).to_ne_bytes(), x.to_bits() as u16 == 0)
         }),

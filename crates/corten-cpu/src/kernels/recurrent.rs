@@ -38,7 +38,7 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, cell: &[C
                 let (root, layout) = viewed.unwrap_or((weights, Layout::dense(&matrix)));
                 let columns = products..products + graph.guards.pin(&matrix[1]) as usize;
                 products = columns.end;
-                Step::Multiply { state: *state, weights: Packed::of_constant(lowering, root, &layout, 0, 1)?, columns }
+                Step::Multiply { state: *state, weights: Packed::of_constant(lowering, root, &layout, 0, None)?, columns }
             }
             CellStep::Update(state, expr) => Step::Update(*state, Code::compile(expr).expect("it compiled before")),
         });
@@ -83,7 +83,7 @@ impl<S: Simd> Recurrent<S> {
                 Step::Multiply { state, weights, columns } => {
                     let offsets: [isize; BAND] = std::array::from_fn(|row| row as isize * states.stride);
                     let start = states.at(0, state * width);
-                    let left = Left { start, rows: &offsets[..rows], taps: &[0], depth: width, stride: 1 };
+                    let left = Left::of_runs(start, &offsets[..rows], width);
                     let cycles = (rows + 1) * width * columns.len() / S::LANES;
                     frame.team.share(columns.len().div_ceil(S::PANEL), cycles, &|tasks| {
                         for index in tasks {

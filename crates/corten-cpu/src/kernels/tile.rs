@@ -6,8 +6,8 @@
 use half::{bf16, f16};
 
 use super::epilogue::Sink;
-use crate::ptr::Ptr;
-use crate::simd::{Simd, Vector, lanes};
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{MOST_LANES, Simd, Vector, lanes};
 
 /// Rows in a tile of the full panel width. Callers cut their rows at multiples of this.
 pub(super) const TILE_ROWS: usize = 6;
@@ -24,11 +24,13 @@ pub(super) enum Format {
     F32,
     BF16,
     F16,
+    /// Rounded to `bfloat16`, with two steps in the place of each `float32`. The left operand must be so too.
+    Pairs,
 }
 
 impl Format {
     pub fn size(self) -> usize {
-        if self == Self::F32 { 4 } else { 2 }
+        if matches!(self, Self::F32 | Self::Pairs) { 4 } else { 2 }
     }
 }
 
@@ -40,7 +42,39 @@ pub(super) struct Left<'a> {
     pub taps: &'a [isize],
     pub depth: usize,
     pub stride: isize,
+    pub padding: Padding<'a>,
 }
+
+impl<'a> Left<'a> {
+    /// Each row is one run of `depth` elements.
+    #[inline(always)]
+    pub fn of_runs(start: Ptr<f32>, rows: &'a [isize], depth: usize) -> Self {
+        Self { start, rows, taps: &[0], depth, stride: 1, padding: Padding::default() }
+    }
+}
+
+/// The taps of each row that are read as zeros, a bit for each. Their steps are adjacent.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Padding<'a> {
+    /// Empty if there are none.
+    pub masks: &'a [u64],
+    pub first_tap: usize,
+}
+
+impl Padding<'_> {
+    /// Without the first `rows` and `taps`.
+    #[inline(always)]
+    pub fn skip(self, rows: usize, taps: usize) -> Self {
+        Self { masks: self.masks.get(rows..).unwrap_or_default(), first_tap: self.first_tap + taps }
+    }
+
+    #[inline(always)]
+    pub fn covers(self, row: usize, tap: usize) -> bool {
+        self.masks.get(row).is_some_and(|mask| mask >> (self.first_tap + tap) & 1 == 1)
+    }
+}
+
+static ZEROS: [f32; PASS_DEPTH] = [0.0; PASS_DEPTH];
 
 /// The right operand: one row per step of each tap, of `columns` numbers padded to whole vectors.
 #[derive(Clone, Copy)]
@@ -81,12 +115,35 @@ impl Panel {
         // SAFETY: the caller's promise.
         unsafe {
             match self.format {
-                Format::F32 => return self,
+                Format::F32 | Format::Pairs => return self,
                 Format::BF16 => widen::<S, bf16>(simd, self.start.cast(), spare, vectors),
                 Format::F16 => widen::<S, f16>(simd, self.start.cast(), spare, vectors),
             }
         }
         Self::of(spare, self.columns)
+    }
+
+    /// Rounds the first `rows` of a `float32` panel to [`Format::Pairs`], in place.
+    ///
+    /// # Safety
+    /// The processor multiplies `bfloat16`. The panel has that many rows, and is this thread's to write.
+    pub unsafe fn rounded<S: Simd>(self, simd: S, rows: usize) -> Self {
+        let width = self.columns.next_multiple_of(S::LANES);
+        let numbers = Rows::dense(self.start.cast::<f32>(), width);
+        simd.enter(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            move || unsafe {
+                for pair in 0..rows.div_ceil(2) {
+                    for at in (0..width / S::LANES).map(|vector| vector * S::LANES) {
+                        let has_second = 2 * pair + 1 < rows;
+                        let second = if has_second { simd.load(numbers.at(2 * pair + 1, at)) } else { simd.splat(0.0) };
+                        simd.pair_bf16(simd.load(numbers.at(2 * pair, at)), second).store(numbers.at(pair, at));
+                    }
+                }
+            },
+        );
+        Self { format: Format::Pairs, ..self }
     }
 
     /// The panel without its first `rows`.
@@ -166,12 +223,33 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, left: &Left, panel: Panel, sink:
             Format::F32 => product.by_width::<S, f32>(simd, prefetch),
             Format::BF16 => product.by_width::<S, bf16>(simd, prefetch),
             Format::F16 => product.by_width::<S, f16>(simd, prefetch),
+            Format::Pairs if const { S::LANES == MOST_LANES } => product.by_width::<S, [bf16; 2]>(simd, prefetch),
+            Format::Pairs => unreachable!("only the widest vectors multiply bfloat16"),
         }
     }
 }
 
 trait Stored: Copy {
     unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V;
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd>(_: S, sum: S::V, a: S::V, b: S::V) -> S::V {
+        a.mul_add(b, sum)
+    }
+}
+
+impl Stored for [bf16; 2] {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V {
+        // SAFETY: the caller's promise.
+        unsafe { simd.load(from.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd>(simd: S, sum: S::V, a: S::V, b: S::V) -> S::V {
+        // SAFETY: a panel of pairs could be made, so the processor multiplies them.
+        unsafe { simd.dot_bf16(sum, a, b) }
+    }
 }
 
 macro_rules! stored {
@@ -244,30 +322,36 @@ impl Product<'_> {
                     let mut weights = self.panel.start.cast::<T>();
                     // SAFETY: the caller's promise.
                     unsafe {
-                        for &tap in left.taps {
-                            let mut along = left.start.offset(tap);
-                            let runs = if S::BY_LANE && left.stride == 1 { left.depth / lanes::STEPS } else { 0 };
-                            for _ in 0..runs {
-                                let rows = offsets.map(|offset| simd.load(along.offset(offset)));
+                        for (tap, &distance) in left.taps.iter().enumerate() {
+                            let (mut runs, mut along) = (offsets.map(|offset| left.start.offset(offset + distance)), 0);
+                            if !left.padding.masks.is_empty() {
+                                for (index, run) in runs.iter_mut().enumerate() {
+                                    let is_padding = left.padding.covers(row + index, tap);
+                                    *run = std::hint::select_unpredictable(is_padding, Ptr::of(&ZEROS), *run);
+                                }
+                            }
+                            let leaps = if S::BY_LANE && left.stride == 1 { left.depth / lanes::STEPS } else { 0 };
+                            for _ in 0..leaps {
+                                let rows = runs.map(|run| simd.load(run.offset(along)));
                                 lanes::accumulate::<S, R, N>(&mut sums, rows, |at| {
                                     T::load(simd, weights.add(at * S::LANES))
                                 });
                                 ahead.leap(lanes::STEPS, turns(R, N * S::LANES * size_of::<T>()));
-                                (along, weights) = (along.add(lanes::STEPS), weights.add(lanes::STEPS * N * S::LANES));
+                                (along, weights) = (along + lanes::STEPS as isize, weights.add(lanes::STEPS * N * S::LANES));
                             }
-                            for _ in runs * lanes::STEPS..left.depth {
+                            for _ in leaps * lanes::STEPS..left.depth {
                                 let mut b = [simd.splat(0.0); N];
                                 for (vector, b) in b.iter_mut().enumerate() {
                                     *b = T::load(simd, weights.add(vector * S::LANES));
                                 }
-                                for (sums, &offset) in sums.iter_mut().zip(offsets) {
-                                    let a = simd.splat(along.offset(offset).read());
+                                for (sums, run) in sums.iter_mut().zip(runs) {
+                                    let a = simd.splat(run.offset(along).read());
                                     for (sum, &b) in sums.iter_mut().zip(&b) {
-                                        *sum = a.mul_add(b, *sum);
+                                        *sum = T::accumulate(simd, *sum, a, b);
                                     }
                                 }
                                 ahead.advance(turns(R, N * S::LANES * size_of::<T>()));
-                                (along, weights) = (along.offset(left.stride), weights.add(N * S::LANES));
+                                (along, weights) = (along + left.stride, weights.add(N * S::LANES));
                             }
                         }
                         self.sink.store(simd, sums, (row, 0), (R, lanes));

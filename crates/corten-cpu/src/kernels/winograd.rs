@@ -9,8 +9,8 @@ use std::sync::Arc;
 use corten_ir::{Dim, Graph, Op, Result, Strided, Value, Window};
 
 use super::epilogue::{Corner, Epilogue, Sink};
-use super::pack::{Matrix, Packed};
-use super::tile::{self, Left, Prefetch, TILE_ROWS};
+use super::pack::{Matrix, Packed, Treatment};
+use super::tile::{self, Format, Left, Prefetch, TILE_ROWS};
 use super::{Frame, Kernel, with_adjacent_columns};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
@@ -58,9 +58,13 @@ pub(super) fn lower<S: Simd>(
 ) -> Result<()> {
     let (simd, graph) = (lowering.simd, lowering.graph);
     let mut operands = vec![lowering.operand_fitting(graph[value].inputs[0], with_adjacent_columns)?];
-    let packed = lowering.shared.weights.get_or_prepare((graph[graph[value].inputs[1]].fingerprint, size), || {
-        pack_weights(lowering, graph[value].inputs[1], size)
-    })?;
+    let weights = graph[value].inputs[1];
+    // The larger transform would magnify the rounding, and the smaller pays for itself only with enough channels.
+    let is_deep = |channels: i64| channels % 2 == 0 && (size == 2 || channels >= /*K6*/96usize as i64);
+    let rounds = lowering.shared.rounds && graph.shape(weights)[2].as_fixed().is_some_and(is_deep);
+    let (size, treatment) = if rounds { (2, Treatment::Rounded) } else { (size, Treatment::None) };
+    let pack = || pack_weights(lowering, weights, size, treatment);
+    let packed = lowering.shared.weights.get_or_prepare((graph[weights].fingerprint, size, treatment), pack)?;
     let epilogue = Epilogue::fuse(lowering, value, epilogue, Epilogue::as_rows(&graph.guards), &mut operands)?;
     let shape = graph.shape(value);
     let (before, extent) = ([0, 1].map(|axis| window.before[axis].clone()), [1, 2].map(|axis| shape[axis].clone()));
@@ -72,7 +76,7 @@ pub(super) fn lower<S: Simd>(
 }
 
 /// Each panel holds the matrices of all the transform's points, one after the other.
-fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize) -> Result<Packed> {
+fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize, treatment: Treatment) -> Result<Packed> {
     const fn at(point: f32, other: f32) -> [f32; 3] {
         let divisor = 2.0 * point * point * (point * point - other * other);
         [1.0 / divisor, point / divisor, point * point / divisor]
@@ -86,7 +90,7 @@ fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize) ->
     let (channels, filters) = (layout.shape[2], layout.shape[3]);
     let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
     let packed =
-        Packed::new(lowering, [1, transform.len().pow(2) * channels, filters], &[], false, &|_, columns, panel| {
+        Packed::new(lowering, [1, transform.len().pow(2) * channels, filters], &[], treatment, &|_, columns, panel| {
             let tap_len = channels * columns.len().next_multiple_of(S::LANES);
             let mut taps = vec![0.0; 9 * tap_len];
             // SAFETY: the graph checked the view against the tensor, and `taps` holds a panel of all its rows.
@@ -151,8 +155,13 @@ fn column_of<V: Copy, const N: usize>(rows: &[[V; N]; SIDE], column: usize) -> [
 impl<S: Simd, const M: usize> Winograd<S, M> {
     const POINTS: usize = (M + 2) * (M + 2);
 
-    fn band(channels: usize) -> Band {
-        let channels = channels.next_multiple_of(S::LANES);
+    /// How many channels share the place of one float.
+    fn density(&self) -> usize {
+        if M == 2 && self.packed.format == Format::Pairs { 2 } else { 1 }
+    }
+
+    fn band(&self, channels: usize) -> Band {
+        let channels = channels.next_multiple_of(S::LANES) / self.density();
         let tiles = (BAND_FLOATS / Self::POINTS / (channels + S::PANEL))
             .next_multiple_of(TILE_ROWS)
             .clamp(3 * TILE_ROWS, MOST_TILES);
@@ -200,6 +209,7 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
             (self.simd, frame.shape(1), frame.strides(1));
         let ([top, left], image) =
             (self.before.each_ref().map(|before| before.evaluate(frame.symbols) as usize), frame.first::<f32>(1));
+        let density = self.density();
         simd.enter(
             #[inline(always)]
             move || {
@@ -226,12 +236,14 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
                                 *transformed = Self::forward(pixels);
                             }
                         }
-                        let to = Rows::dense(to.add(slot * band.channels + lanes.start), band.input_point);
+                        let first = if density == 2 { lanes.start / 2 } else { lanes.start };
+                        let to = Rows::dense(to.add(slot * band.channels + first), band.input_point);
                         for j in 0..M + 2 {
                             let points = Self::forward(column_of(&rows, j));
                             for (i, point) in points.iter().enumerate().take(M + 2) {
-                                // SAFETY: the band has room for this tile at every point.
-                                unsafe { point.store(to.at(i * (M + 2) + j, 0)) };
+                                let to = to.at(i * (M + 2) + j, 0);
+                                // SAFETY: the band has room for this tile at every point, in the weights' format.
+                                unsafe { if M == 2 && density == 2 { simd.store_bf16(*point, to.cast()) } else { point.store(to) } };
                             }
                         }
                     }
@@ -304,7 +316,7 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
 
 impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
     fn describe(&self) -> String {
-        self.epilogue.describe(format_args!("winograd {M}x{M}"))
+        self.epilogue.describe(format_args!("winograd {M}x{M}{}", if self.density() == 2 { " bf16" } else { "" }))
     }
 
     fn weight_bytes(&self) -> Option<usize> {
@@ -312,7 +324,7 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
     }
 
     fn scratch(&self, layouts: &[Strided]) -> usize {
-        let band = Self::band(layouts[1].shape[3]);
+        let band = self.band(layouts[1].shape[3]);
         Self::POINTS * (band.input_point + band.product_point)
     }
 
@@ -328,11 +340,12 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
         let ([batch, _, _, channels], [_, _, filters]) = (frame.shape(1), frame.shape(0));
         let [height, width] = self.extent.each_ref().map(|size| size.evaluate(frame.symbols) as usize);
         let (grid, band) =
-            (Grid { height, width, down: height.div_ceil(M), across: width.div_ceil(M) }, Self::band(channels));
+            (Grid { height, width, down: height.div_ceil(M), across: width.div_ceil(M) }, self.band(channels));
         let (tiles, panels, threads) = (batch * grid.down * grid.across, filters.div_ceil(S::PANEL), frame.team.size());
         let bands = tiles.div_ceil(band.tiles);
         let bands =
             Split::new(tiles, 2, if bands > 1 || panels < threads { bands.next_multiple_of(threads) } else { 1 });
+        let depth = channels / self.density();
         let rows: [isize; MOST_TILES] = std::array::from_fn(|tile| (tile * band.channels) as isize);
         frame.team.share(bands.parts * panels, Self::POINTS * tiles * channels * filters / S::LANES / 2, &|tasks| {
             let (inputs, mut transformed) = (frame.scratch(tasks.worker), None);
@@ -347,9 +360,9 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
                     }
                     for point in 0..Self::POINTS {
                         let start = inputs.add(point * band.input_point);
-                        let left = Left { start, rows: &rows[..tiles.len()], taps: &[0], depth: channels, stride: 1 };
+                        let left = Left::of_runs(start, &rows[..tiles.len()], depth);
                         let sink = Sink::plain(Rows::dense(products.add(point * band.product_point), S::PANEL));
-                        let [panel, next] = [point, point + 1].map(|point| weights.skip::<S>(point * channels));
+                        let [panel, next] = [point, point + 1].map(|point| weights.skip::<S>(point * depth));
                         tile::multiply(
                             self.simd,
                             &left,

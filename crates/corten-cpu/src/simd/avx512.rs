@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{Simd, Vector, intrinsics, operators};
+use super::{Simd, Vector, bf16_dot, intrinsics, operators};
 use crate::ptr::Ptr;
 
 #[derive(Clone, Copy)]
@@ -95,6 +95,28 @@ impl Simd for Avx512 {
     unsafe fn load_f16(self, from: Ptr<f16>) -> F32x16 {
         // SAFETY: the caller's promise.
         unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.span(16).cast()))) }
+    }
+
+    fn multiplies_bf16(self) -> bool {
+        is_x86_feature_detected!("avx512bf16")
+    }
+
+    #[inline(always)]
+    unsafe fn dot_bf16(self, sums: F32x16, a: F32x16, b: F32x16) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe { F32x16(bf16_dot::dot(sums.0, a.0, b.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn pair_bf16(self, first: F32x16, second: F32x16) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe { F32x16(bf16_dot::pair(first.0, second.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, vector: F32x16, to: Ptr<bf16>) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_storeu_si256(to.span(16).cast(), bf16_dot::round(vector.0)) }
     }
 }
 

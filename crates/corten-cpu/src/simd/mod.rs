@@ -10,6 +10,8 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod bf16_dot;
 pub(crate) mod integers;
 pub(crate) mod lanes;
 pub(crate) mod math;
@@ -23,7 +25,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
 
-pub(crate) use self::pair::Quad;
+pub(crate) use self::pair::{Pair, Quad};
 use crate::ptr::{Ptr, Rows};
 
 /// The most lanes that any vector has.
@@ -65,6 +67,28 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
 
     /// The unsigned integer that is each word's `field`th group of `BITS` bits.
     unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> Self::V;
+
+    /// Whether the three methods that follow may be called.
+    fn multiplies_bf16(self) -> bool {
+        false
+    }
+
+    /// Adds to each lane of `sums` the products of the two `bfloat16` in that lane of `a` with the two in `b`.
+    #[inline(always)]
+    unsafe fn dot_bf16(self, _sums: Self::V, _a: Self::V, _b: Self::V) -> Self::V {
+        unreachable!()
+    }
+
+    /// Rounds both to `bfloat16`, and puts their lanes side by side.
+    #[inline(always)]
+    unsafe fn pair_bf16(self, _first: Self::V, _second: Self::V) -> Self::V {
+        unreachable!()
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16(self, _vector: Self::V, _to: Ptr<bf16>) {
+        unreachable!()
+    }
 
     /// # Safety
     /// Both runs lie inside their buffers, are the same or apart, and no other thread is using the target.

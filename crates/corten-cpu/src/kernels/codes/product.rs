@@ -153,7 +153,7 @@ impl<S: Simd> Product<S> {
                         if steps.start == 0 { whole } else { Sink { bias: None, addend: Some(whole.result), ..whole } };
                     let sink = Sink { clamp: whole.clamp.filter(|_| steps.end == depth), ..sink };
                     let (start, expanded) = (input.at(rows.start, steps.start), Panel::of(scratch, columns));
-                    let left = Left { start, rows: &offsets[..rows.len()], taps: &[0], depth: steps.len(), stride: 1 };
+                    let left = Left::of_runs(start, &offsets[..rows.len()], steps.len());
                     tile::multiply(simd, &left, expanded, &sink, &mut Prefetch::nothing(expanded));
                 }
             }

@@ -52,7 +52,7 @@ impl Kernel for Map {
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let shape = &frame.layouts[0].shape;
-        let blocks = Blocks::of(shape, 8);
+        let blocks = Blocks::of(shape, 8, frame.team.size());
         frame.team.share(blocks.count, frame.layouts[0].count() / self.set.lanes() * self.map.cycles(), &|tasks| {
             for (index, rows, columns) in tasks.map(|task| blocks.get(task)) {
                 let plane = |operand: usize| {

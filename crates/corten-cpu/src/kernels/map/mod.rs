@@ -55,7 +55,7 @@ impl<S: Simd> Kernel for Map<S> {
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let shape = &frame.layouts[0].shape;
-        let blocks = Blocks::of(shape, interpreter::BLOCK);
+        let blocks = Blocks::of(shape, interpreter::BLOCK, frame.team.size());
         let cycles = self.code.as_ref().map_or(2 * S::LANES * self.expr.terms().len(), Code::cycles);
         frame.team.share(blocks.count, frame.layouts[0].count().div_ceil(S::LANES) * cycles, &|tasks| {
             for (index, rows, columns) in tasks.map(|task| blocks.get(task)) {

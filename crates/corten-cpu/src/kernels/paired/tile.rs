@@ -54,7 +54,7 @@ impl Pass<'_> {
         let offsets: [isize; tile::TILE_ROWS] = std::array::from_fn(|row| (row * PITCH) as isize);
         for rows in crate::axes::chunks(0..self.rows.len(), tile::TILE_ROWS) {
             let start = self.left.add(rows.start * PITCH);
-            let left = Left { start, rows: &offsets[..rows.len()], taps: &[0], depth: self.depth, stride: 1 };
+            let left = Left::of_runs(start, &offsets[..rows.len()], self.depth);
             // SAFETY: the caller's promise.
             unsafe { tile::multiply(simd, &left, self.panel, &self.sink.below(rows.start), prefetch) };
         }

@@ -1,11 +1,16 @@
 //! Matmul, and convolution as a matmul whose left operand is a view of overlapping windows.
 
+mod band;
+mod border;
 mod kernel;
+mod tasks;
 
 use std::ops::Range;
 
 use corten_ir::{Dim, Layout, Result, Value, Window};
 
+use self::border::Border;
+pub(crate) use self::border::pads_itself;
 use self::kernel::Product;
 use super::epilogue::Epilogue;
 use super::pack::Packed;
@@ -35,6 +40,8 @@ struct Factors {
     left_groups: Layout,
     rows: Layout,
     left_depth: Layout,
+    /// For windows that hang over the edge of `left`: which taps do, and where the first window starts.
+    border: Option<(Border, Dim)>,
     /// The node whose elements the right operand's axes address.
     right: Value,
     right_offset: Dim,
@@ -54,6 +61,7 @@ pub(super) fn lower_matmul<S: Simd>(lowering: &mut Lowering<S>, value: Value, ep
         left_groups: part(&left.layout, 0..groups),
         rows: part(&left.layout, groups..rank - 1),
         left_depth: part(&left.layout, rank - 1..rank),
+        border: None,
         left,
         right,
         right_groups: part(&layout, 0..groups),
@@ -80,7 +88,9 @@ pub(super) fn lower_conv<S: Simd>(
     let spaced = |by: &[usize]| left.layout.strides[1..last].iter().zip(by).map(|(stride, &by)| stride * by).collect();
     let pixels = Layout::new(shape[1..last].to_vec(), spaced(&window.strides), Dim::ZERO);
     let taps = Layout::new(corten_ir::dims(&window.kernel), spaced(&window.dilations), Dim::ZERO);
+    let overhang: Dim = window.before.iter().zip(&left.layout.strides[1..]).map(|(before, stride)| before * stride).sum();
     let factors = Factors {
+        border: window.is_padded().then(|| (Border::new(window), &left.layout.offset - overhang)),
         left_groups: axis(groups, depth),
         rows: join(&[&part(&left.layout, 0..1), &pixels], &Dim::ZERO),
         left_depth: join(&[&taps, &axis(depth, 1)], &Dim::ZERO),
@@ -106,20 +116,26 @@ fn emit<S: Simd>(
     epilogue: Option<Value>,
     arrange: impl Fn(&Layout) -> Option<Layout>,
 ) -> Result<()> {
-    let Factors { left, left_groups, right, right_groups, .. } = &factors;
-    let rows = factors.rows.coalesce();
-    let depth = Some(factors.left_depth.coalesce()).filter(|depth| depth.rank() > 0).unwrap_or_else(|| axis(1, 0));
-    let layout = join(&[left_groups, &rows, &depth], &left.layout.offset);
+    let Factors { left, left_groups, mut rows, left_depth: mut depth, border, right, right_groups, .. } = factors;
+    let (border, first) = border.unzip();
+    // A border is found from the axes as they are.
+    if border.is_none() {
+        rows = rows.coalesce();
+        depth = Some(depth.coalesce()).filter(|depth| depth.rank() > 0).unwrap_or_else(|| axis(1, 0));
+    }
+    let layout = join(&[&left_groups, &rows, &depth], first.as_ref().unwrap_or(&left.layout.offset));
     let mut operands = vec![Operand { store: left.store, layout }];
+    operands.extend(border.is_some().then_some(left));
 
-    let layout = join(&[right_groups, &factors.right_depth.coalesce(), &factors.columns], &factors.right_offset);
+    let layout = join(&[&right_groups, &factors.right_depth.coalesce(), &factors.columns], &factors.right_offset);
     let is_fixed =
         layout.shape.iter().chain(&layout.strides).chain([&layout.offset]).all(|size| size.as_fixed().is_some());
-    let packed = if lowering.graph[*right].is_constant && is_fixed {
+    let packed = if lowering.graph[right].is_constant && is_fixed {
         let runs = depth.shape[..depth.rank() - 1].iter().product::<Dim>().as_fixed().unwrap_or(1) as usize;
-        Some(Packed::of_constant(lowering, *right, &layout, right_groups.rank(), runs)?)
+        let runs = depth.strides[depth.rank() - 1].is(1).then_some(runs);
+        Some(Packed::of_constant(lowering, right, &layout, right_groups.rank(), runs)?)
     } else {
-        operands.push(Operand { store: lowering.stored(*right)?, layout });
+        operands.push(Operand { store: lowering.stored(right)?, layout });
         None
     };
     let epilogue = Epilogue::fuse(lowering, value, epilogue, arrange, &mut operands)?;
@@ -127,7 +143,7 @@ fn emit<S: Simd>(
     lowering.emit(
         Some(value),
         operands,
-        Product { simd: lowering.simd, name: name.to_owned(), group_rank, row_rank, packed, epilogue },
+        Product { simd: lowering.simd, name: name.to_owned(), group_rank, row_rank, border, packed, epilogue },
     );
     Ok(())
 }
