@@ -114,6 +114,25 @@ def test_exporting_over_a_loaded_file_gives_the_old_answer_or_an_error(tmp_path,
         pickle.dumps(model)
 
 
+def test_a_large_table_is_read_as_calls_need_it(tmp_path):
+    table = normal(5000, 300)
+    helper, types = onnx.helper, onnx.TensorProto
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["table", "ids"], ["rows"])],
+        "lookup",
+        [helper.make_tensor_value_info("ids", types.INT64, ["count"])],
+        [helper.make_tensor_value_info("rows", types.FLOAT, ["count", 300])],
+        [onnx.numpy_helper.from_array(table, "table")],
+    )
+    path = save(helper.make_model(graph), tmp_path / "model.onnx")
+    model, ids = corten.load(path), np.array([4999, 0, -7, 1234, 0])
+    np.testing.assert_array_equal(model.run({"ids": ids})["rows"], table[ids])
+    path.write_bytes(b"")
+    np.testing.assert_array_equal(model.run({"ids": ids[::-1]})["rows"], table[ids[::-1]])
+    with pytest.raises(corten.FileError, match="overwritten"):
+        model.run({"ids": np.array([2500, 2501])})
+
+
 def test_the_stubs_match_the_native_module():
     done = subprocess.run([sys.executable, "-m", "mypy.stubtest", "corten._core"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

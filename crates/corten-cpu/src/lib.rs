@@ -12,6 +12,7 @@ mod program;
 mod ptr;
 mod recast;
 mod simd;
+mod table;
 
 use std::sync::Arc;
 

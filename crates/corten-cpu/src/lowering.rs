@@ -214,6 +214,11 @@ impl<'a, S: Simd> Lowering<'a, S> {
         Operand { store: self.new_store(Storage::Arena, dtype, shape), layout: Layout::dense(shape) }
     }
 
+    /// A dense constant that a kernel has prepared for itself.
+    pub fn weight(&mut self, pages: Arc<Pages>, dtype: DType, shape: &[Dim]) -> Operand {
+        Operand { store: self.new_store(Storage::Weight(pages), dtype, shape), layout: Layout::dense(shape) }
+    }
+
     /// A scalar that is not in the graph, repeated to fill `shape`.
     pub fn repeated(&mut self, dtype: DType, scalar: corten_ir::Scalar, shape: &[Dim]) -> Result<Operand> {
         let pages = self.shared.weights.get_or_prepare((dtype, scalar), || {

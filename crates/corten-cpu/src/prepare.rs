@@ -9,9 +9,11 @@ use crate::simd::Simd;
 
 pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
     rewrite(&recast_convolutions::<S>(graph)?, |graph, _, value| {
+        if graph[value].is_constant || matches!(graph[value].op, Op::Map(_) | Op::View(_)) {
+            return Ok(value);
+        }
         let node = graph[value].clone();
         match node.op {
-            _ if node.is_constant => Ok(value),
             Op::Conv { window, groups }
                 if window.is_padded()
                     && method::<S>(graph, value) == Method::Product

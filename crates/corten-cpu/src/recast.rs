@@ -9,7 +9,8 @@ use crate::simd::Simd;
 pub(crate) fn recast_convolutions<S: Simd>(graph: &Graph) -> Result<Graph> {
     let mut is_changed = false;
     let recast = rewrite(graph, |graph, _, value| {
-        let Op::Conv { window, groups } = graph[value].op.clone() else { return Ok(value) };
+        let Op::Conv { window, groups } = &graph[value].op else { return Ok(value) };
+        let (window, groups) = (window.clone(), *groups);
         let recast = match groups {
             _ if graph.dtype(value) != DType::F32 || !graph[graph[value].inputs[1]].is_constant => None,
             1 => spread(graph, value, &window, S::LANES)?

@@ -71,22 +71,35 @@ impl Dim {
         self.formula.as_deref().map_or_else(|| Cow::Owned(Polynomial::constant(self.value)), Cow::Borrowed)
     }
 
-    fn combine(&self, other: &Self, value: i64, formula: fn(&Polynomial, &Polynomial) -> Polynomial) -> Self {
-        match (&self.formula, &other.formula) {
-            (None, None) => Self::fixed(value),
-            _ => Self::new(value, formula(&self.polynomial(), &other.polynomial())),
-        }
+    /// Most arithmetic on strides and offsets has a plain answer, which `shortcut` finds with no new formula.
+    fn combine(
+        &self,
+        other: &Self,
+        value: i64,
+        formula: fn(&Polynomial, &Polynomial) -> Polynomial,
+        shortcut: for<'a> fn(&'a Self, &'a Self) -> Option<&'a Self>,
+    ) -> Self {
+        shortcut(self, other)
+            .cloned()
+            .unwrap_or_else(|| Self::new(value, formula(&self.polynomial(), &other.polynomial())))
     }
 }
 
+static CONSTANTS: [Dim; 2] = [Dim::ZERO, Dim::ONE];
+
 macro_rules! arithmetic {
-    ($($operator:ident $method:ident: $value:expr, $formula:expr;)+) => {$(
+    ($($operator:ident $method:ident: $value:expr, $formula:expr, $shortcut:expr;)+) => {$(
         impl<T: Into<Dim>> ops::$operator<T> for &Dim {
             type Output = Dim;
 
+            #[inline]
             fn $method(self, other: T) -> Dim {
                 let other = other.into();
-                self.combine(&other, $value(self.value, other.value), $formula)
+                let value = $value(self.value, other.value);
+                match (&self.formula, &other.formula) {
+                    (None, None) => Dim::fixed(value),
+                    _ => self.combine(&other, value, $formula, $shortcut),
+                }
             }
         }
 
@@ -101,10 +114,13 @@ macro_rules! arithmetic {
 }
 
 arithmetic! {
-    Add add: i64::wrapping_add, |a, b| a.clone().add_scaled(b, 1);
-    Sub sub: i64::wrapping_sub, |a, b| a.clone().add_scaled(b, -1);
-    Mul mul: i64::wrapping_mul, Polynomial::multiply;
-    Div div: floor_div, Polynomial::floor_div;
+    Add add: i64::wrapping_add, |a, b| a.clone().add_scaled(b, 1), |a, b| b.is(0).then_some(a).or(a.is(0).then_some(b));
+    Sub sub: i64::wrapping_sub, |a, b| a.clone().add_scaled(b, -1),
+        |a, b| b.is(0).then_some(a).or((a == b).then_some(&CONSTANTS[0]));
+    Mul mul: i64::wrapping_mul, Polynomial::multiply,
+        |a, b| (b.is(1) || a.is(0)).then_some(a).or((a.is(1) || b.is(0)).then_some(b));
+    Div div: floor_div, Polynomial::floor_div,
+        |a, b| (b.is(1) || a.is(0)).then_some(a).or((a == b).then_some(&CONSTANTS[1]));
 }
 
 impl From<&Dim> for Dim {

@@ -5,13 +5,12 @@ use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::hash::Hash;
+use core::hash::{Hash, Hasher};
 use core::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
-use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::{DType, Dim, Guards, Layout, Op, Result, Tensor};
+use crate::{DType, Dim, Fingerprint, Guards, Layout, Op, Result, Tensor};
 
 /// A node, and the tensor that it computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,25 +32,6 @@ pub struct Type {
 impl Type {
     pub fn new(dtype: DType, shape: Vec<Dim>) -> Self {
         Self { dtype, shape }
-    }
-}
-
-/// Identifies a computation. A constant has the same one in every plan of a model, so plans can share its packed form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Fingerprint(u128);
-
-impl Fingerprint {
-    pub fn of(identity: &impl Hash) -> Self {
-        let mut hasher = SipHasher13::new();
-        identity.hash(&mut hasher);
-        Self(hasher.finish128().as_u128())
-    }
-}
-
-/// Thirty-two hexadecimal digits.
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
     }
 }
 
@@ -172,6 +152,11 @@ impl Graph {
         }
     }
 
+    /// The tensor that `value` views, or `value` itself.
+    pub fn root(&self, value: Value) -> Value {
+        if let Op::View(_) = self[value].op { self[value].inputs[0] } else { value }
+    }
+
     /// The values that must be computed: outputs, and what sizes are read from.
     pub fn results(&self) -> impl Iterator<Item = Value> {
         self.outputs.iter().copied().chain(self.reads.iter().map(|read| read.value))
@@ -191,8 +176,11 @@ impl Graph {
 
     /// Appends a node exactly as given, or finds the equal one.
     pub(crate) fn intern(&mut self, op: Op, inputs: &[Value], ty: Type) -> Value {
-        let sources: Vec<Fingerprint> = inputs.iter().map(|&input| self[input].fingerprint).collect();
-        let fingerprint = Fingerprint::of(&(&op, &ty, sources));
+        let fingerprint = Fingerprint::of(&(&op, &ty, Sources(self, inputs)));
+        self.intern_as(fingerprint, op, inputs, ty)
+    }
+
+    pub(crate) fn intern_as(&mut self, fingerprint: Fingerprint, op: Op, inputs: &[Value], ty: Type) -> Value {
         let is_constant = op.is_fixed()
             && ty.shape.iter().all(|size| size.as_fixed().is_some())
             && inputs.iter().all(|&input| self[input].is_constant);
@@ -201,6 +189,15 @@ impl Graph {
             self.nodes.push(Node { op, inputs: inputs.to_vec(), ty, is_constant, fingerprint, origin });
             Value(self.nodes.len() - 1)
         })
+    }
+}
+
+/// Hashes as the fingerprints of some nodes.
+struct Sources<'a>(&'a Graph, &'a [Value]);
+
+impl Hash for Sources<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.1.iter().for_each(|&input| self.0[input].fingerprint.hash(state));
     }
 }
 

@@ -77,6 +77,9 @@ impl Layout {
     /// Each of `outer`'s axes must walk along one axis of this view and never carry into the next.
     pub fn compose(&self, outer: &Self, guards: &Guards) -> Option<Self> {
         let inner = self.coalesce();
+        if matches!(&inner.strides[..], [stride] if stride.is(1)) {
+            return Some(Self::new(outer.shape.clone(), outer.strides.clone(), &outer.offset + &self.offset));
+        }
         let units = Self::dense(&inner.shape).strides;
         let (mut offset, mut rest) = (inner.offset.clone(), outer.offset.clone());
         let mut reach = Vec::new();

@@ -1,6 +1,6 @@
 //! Integer polynomials in normal form, so that sizes which are always equal are nearly always written alike.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -74,9 +74,11 @@ impl Polynomial {
     }
 
     fn accumulate(&mut self, monomial: Monomial, coefficient: i64) {
-        let sum = self.0.remove(&monomial).unwrap_or(0).wrapping_add(coefficient);
-        if sum != 0 {
-            self.0.insert(monomial, sum);
+        match self.0.entry(monomial) {
+            Entry::Vacant(entry) if coefficient != 0 => _ = entry.insert(coefficient),
+            Entry::Vacant(_) => {}
+            Entry::Occupied(entry) if entry.get().wrapping_add(coefficient) == 0 => _ = entry.remove(),
+            Entry::Occupied(mut entry) => _ = entry.insert(entry.get().wrapping_add(coefficient)),
         }
     }
 

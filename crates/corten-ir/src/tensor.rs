@@ -41,6 +41,14 @@ pub trait Memory: Any + Send + Sync {
         None
     }
 
+    /// Copies the bytes from `start` on, or fails if they may have changed. Unlike reading a mapping, this is safe
+    /// while another process is rewriting the file.
+    fn read_into(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        self.check_unchanged()?;
+        target.copy_from_slice(&self.bytes()[start..][..target.len()]);
+        Ok(())
+    }
+
     /// Says that `range` will not be read soon, so a mapping can give its pages back.
     fn release(&self, _range: Range<usize>) {}
 }
@@ -205,6 +213,11 @@ impl Tensor {
         let any: Arc<dyn Any + Send + Sync> = self.memory;
         let shared = any.downcast::<Buffer>().expect("the type was just checked");
         Arc::try_unwrap(shared).or_else(|shared| Buffer::copy_of(&shared))
+    }
+
+    /// As [`Memory::read_into`], from this many bytes into the tensor.
+    pub fn read_into(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        self.memory.read_into(self.range.start + start, target)
     }
 
     /// Gives a mapped tensor's pages back to the system. They return if it is read again.

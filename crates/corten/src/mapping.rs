@@ -56,7 +56,18 @@ impl Memory for MappedFile {
     }
 
     #[cfg(unix)]
+    fn read_into(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        let outcome = std::os::unix::fs::FileExt::read_exact_at(&self.file, target, start as u64);
+        self.check_unchanged()?;
+        outcome.map_err(|cause| error!(Io, "cannot read {}: {cause}", self.path.display()))
+    }
+
+    #[cfg(unix)]
     fn release(&self, range: Range<usize>) {
+        // Reading a page maps its neighbours too, up to a huge page of them. They go when the reader leaves that page.
+        const SPREAD: usize = 2 << 20;
+        let spread = range.start / SPREAD * SPREAD..range.end.next_multiple_of(SPREAD).min(self.map.len());
+        let range = if spread.len() > SPREAD { spread } else { range };
         // SAFETY: the mapping is shared and read-only, so a dropped page comes back from the file with the same bytes.
         // If the advice is refused, the pages only stay longer.
         let _ =

@@ -82,7 +82,9 @@ impl Options {
                 #[cfg(feature = "plugins")]
                 _ if Plugin::is_path(name) => Arc::new(self.open_plugin(name)?),
                 #[cfg(feature = "cpu")]
-                (CPU, _) => InstructionSet::named(variant)?.with_precision(self.precision).backend(self.thread_count()?),
+                (CPU, _) => {
+                    InstructionSet::named(variant)?.with_precision(self.precision).backend(self.thread_count()?)
+                }
                 (Reference::NAME, None) => Arc::new(Reference::default()),
                 #[cfg(feature = "gpu")]
                 _ if Gpu::FAMILIES.contains(&family) => Arc::new(Gpu::open(name, self.precision)?),

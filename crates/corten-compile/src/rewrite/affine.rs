@@ -87,7 +87,7 @@ fn in_memory_order(graph: &mut Graph, op: Binary, weights: Value, constant: Valu
 
 /// Scaled weights would no longer be codes that a kernel can keep small.
 fn is_packed(graph: &Graph, product: Value) -> bool {
-    matches!(graph[graph.viewed(graph[product].inputs[1]).0].op, Op::Unpack { .. })
+    matches!(graph[graph.root(graph[product].inputs[1])].op, Op::Unpack { .. })
 }
 
 /// Whether weights can take this factor or divisor without overflowing where the unfolded graph would not.

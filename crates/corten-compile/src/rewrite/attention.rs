@@ -131,7 +131,7 @@ fn unscaled(graph: &mut Graph, value: Value) -> Result<(Value, f64)> {
 }
 
 fn is_all_zero(graph: &Graph, bias: Value) -> bool {
-    let root = graph.viewed(bias).0;
+    let root = graph.root(bias);
     graph[root].is_constant && graph.fold(root).is_ok_and(|tensor| tensor.scalars().all(|element| !element.is_true()))
 }
 

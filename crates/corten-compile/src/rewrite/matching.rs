@@ -1,6 +1,6 @@
 //! Small questions about a node, from which patterns are put together.
 
-use corten_ir::{Binary, Graph, Op, Term, Unary, Value};
+use corten_ir::{Binary, Expr, Graph, Op, Term, Unary, Value};
 
 /// What a map's term reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,11 +13,14 @@ pub(super) enum Operand {
 pub(super) fn single(graph: &Graph, value: Value) -> Option<(Term, Vec<Operand>)> {
     let Op::Map(expr) = &graph[value].op else { return None };
     let term = expr.term(expr.result());
-    let operand = |position| match expr.term(position) {
-        Term::Input(number) => Some(Operand::Tensor(graph[value].inputs[number])),
+    Some((term, term.operands().map(|position| operand(graph, value, expr, position)).collect::<Option<_>>()?))
+}
+
+fn operand(graph: &Graph, map: Value, expr: &Expr, position: usize) -> Option<Operand> {
+    match expr.term(position) {
+        Term::Input(number) => Some(Operand::Tensor(graph[map].inputs[number])),
         _ => expr.constant(position).map(Operand::Number),
-    };
-    Some((term, term.operands().map(operand).collect::<Option<_>>()?))
+    }
 }
 
 pub(super) fn unary(graph: &Graph, value: Value, wanted: Unary) -> Option<Value> {
@@ -29,9 +32,10 @@ pub(super) fn unary(graph: &Graph, value: Value, wanted: Unary) -> Option<Value>
 
 /// The operands of `a wanted b`. If the order does not matter, a number comes second.
 pub(super) fn binary(graph: &Graph, value: Value, wanted: Binary) -> Option<(Operand, Operand)> {
-    let (Term::Binary(op, ..), operands) = single(graph, value)? else { return None };
-    let swap = op.commutes() && matches!(operands[0], Operand::Number(_));
-    (op == wanted).then(|| (operands[usize::from(swap)], operands[usize::from(!swap)]))
+    let Op::Map(expr) = &graph[value].op else { return None };
+    let Term::Binary(op, a, b) = expr.term(expr.result()) else { return None };
+    let (a, b) = (op == wanted).then(|| operand(graph, value, expr, a).zip(operand(graph, value, expr, b)))??;
+    Some(if op.commutes() && matches!(a, Operand::Number(_)) { (b, a) } else { (a, b) })
 }
 
 pub(super) fn tensors(graph: &Graph, value: Value, wanted: Binary) -> Option<(Value, Value)> {

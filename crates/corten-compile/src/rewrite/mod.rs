@@ -17,7 +17,6 @@ use corten_ir::{Graph, Result, Value};
 pub use self::quantized::use_integers;
 pub use self::siblings::merge_siblings;
 pub use self::widen::widen_halves;
-use crate::Uses;
 
 /// Turns a graph as an importer built it into the form that backends expect.
 ///
@@ -58,12 +57,12 @@ fn rebuild(
     graph: &Graph,
     mut build: impl FnMut(&mut Graph, Value, &dyn Fn(Value) -> Value) -> Result<Option<Value>>,
 ) -> Result<Graph> {
-    let (mut new, uses) = (graph.sibling(), Uses::of(graph));
+    let (mut new, is_needed) = (graph.sibling(), graph.needed_by(graph.results()));
     let mut moved: Vec<Option<Value>> = Vec::new();
     let find = |moved: &[Option<Value>], old: Value| moved[old.index()].expect("a skipped node has no users");
     for old in graph.values() {
         new.origin = graph[old].origin.clone();
-        let built = if uses.is_needed(old) { build(&mut new, old, &|old| find(&moved, old))? } else { None };
+        let built = if is_needed[old.index()] { build(&mut new, old, &|old| find(&moved, old))? } else { None };
         moved.push(built);
     }
     new.outputs = graph.outputs.iter().map(|&output| find(&moved, output)).collect();

@@ -35,7 +35,7 @@ pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
 fn leader(graph: &Graph, value: Value) -> Option<Value> {
     let full_size = |&input: &Value| !graph[input].is_constant && !graph.viewed(input).1.is_broadcast();
     let inputs = graph[value].inputs.iter().copied();
-    inputs.filter(full_size).max_by_key(|&input| graph.viewed(input).0)
+    inputs.filter(full_size).max_by_key(|&input| graph.root(input))
 }
 
 /// The axes from the largest stride to the smallest. Those of size one keep their places.

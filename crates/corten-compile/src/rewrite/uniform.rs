@@ -6,16 +6,15 @@ use super::matching::with_number;
 
 /// As a broadcast scalar, the constant costs no memory traffic, and the maps that read it can shrink.
 pub(super) fn find(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
-    let node = graph[value].clone();
-    let Op::Constant(tensor) = &node.op else { return Ok(None) };
+    let Op::Constant(tensor) = &graph[value].op else { return Ok(None) };
     // Integer weights stay whole, as the quantised patterns expect them.
     let may_shrink = tensor.dtype().is_float() || tensor.dtype() == DType::Bool;
     if !(may_shrink && tensor.is_small() && tensor.len() > 1) {
         return Ok(None);
     }
     let (bytes, size) = (tensor.bytes(), tensor.dtype().size());
-    let repeats = bytes[size..] == bytes[..bytes.len() - size];
-    repeats.then(|| graph.full(node.ty.dtype, &node.ty.shape, tensor.get(0))).transpose()
+    let (repeats, dtype, first) = (bytes[size..] == bytes[..bytes.len() - size], tensor.dtype(), tensor.get(0));
+    repeats.then(|| graph.full_like(dtype, value, first)).transpose()
 }
 
 /// `x`, if `value` has thereby become `x + 0` or `x * 1`.

@@ -34,7 +34,11 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, scale: f3
         }?);
     }
     operands.insert(0, lowering.target(value, contiguous_as(&node.ty.shape)));
-    lowering.emit(Some(value), operands, Attention { simd: lowering.simd, scale, nan_is_zero, rounds: lowering.shared.rounds });
+    lowering.emit(
+        Some(value),
+        operands,
+        Attention { simd: lowering.simd, scale, nan_is_zero, rounds: lowering.shared.rounds },
+    );
     Ok(())
 }
 
@@ -199,7 +203,8 @@ impl<S: Simd> Attention<S> {
                 let left = Left { stride: scores.stride, ..left };
                 for columns in chunks(0..head.width, S::PANEL) {
                     let start = scratch.add(at.v + columns.start * head.keys).cast();
-                    let values = Panel { start, format: q.format, columns: columns.len() }.skip::<S>(self.floats_for(keys.start));
+                    let values = Panel { start, format: q.format, columns: columns.len() }
+                        .skip::<S>(self.floats_for(keys.start));
                     let sums = sums.from(0, columns.start);
                     let sink = Sink { addend: (keys.start > 0).then_some(sums), ..Sink::plain(sums) };
                     tile::multiply(simd, &left, values, &sink, &mut Prefetch::nothing(values));
@@ -286,7 +291,13 @@ unsafe fn is_masked_out<S: Simd>(simd: S, biases: Rows, keys: usize, peaks: &[f3
 /// Updates that peak and the total weight, and leaves in `fade` how much the earlier weights have shrunk. If it
 /// `rounds`, the weights of two keys share a row.
 #[inline(always)]
-unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, rounds: bool, [peak, total, fade]: [Ptr<f32>; 3]) {
+unsafe fn advance_softmax<S: Simd>(
+    simd: S,
+    scores: Rows,
+    keys: usize,
+    rounds: bool,
+    [peak, total, fade]: [Ptr<f32>; 3],
+) {
     // SAFETY: the caller's promise.
     unsafe {
         let earlier = simd.load(peak);
@@ -300,7 +311,8 @@ unsafe fn advance_softmax<S: Simd>(simd: S, scores: Rows, keys: usize, rounds: b
         for pair in 0..keys.div_ceil(2) {
             let has_second = 2 * pair + 1 < keys;
             let second = if has_second { simd.load(scores.at(2 * pair + 1, 0)) } else { simd.splat(f32::NEG_INFINITY) };
-            let Pair(first, second) = math::exp_negative(Pair(simd.load(scores.at(2 * pair, 0)) - highest, second - highest));
+            let Pair(first, second) =
+                math::exp_negative(Pair(simd.load(scores.at(2 * pair, 0)) - highest, second - highest));
             if rounds {
                 simd.pair_bf16(first, second).store(scores.at(pair, 0));
             } else {

@@ -13,8 +13,8 @@ use crate::axes::Split;
 use crate::program::{Operand, Step, Storage, Store};
 use crate::ptr::Ptr;
 
-/// A tensor with fewer floats than this per thread stays in the threads' caches anyway.
-const LARGE: usize = 64 << 10;
+/// With fewer floats than this per thread, the lines that threads repeat cost more than passing them between cores.
+const LARGE: usize = 16 << 10;
 /// About how many bytes the lines of one task take in the widest tensor.
 const TASK_BYTES: usize = 192 << 10;
 /// Each task reads all of a stage's weights again.
@@ -55,7 +55,7 @@ pub(crate) fn link(steps: Vec<Step>, stores: &mut [Store], symbols: &[i64], thre
                 && is_whole(&read.layout)
                 && written.layout.shape.last() == read.layout.shape.last())
             // Steps on bytes are so short that the waits between them count too.
-            && (store.dtype.is_byte() || store.count.evaluate(symbols) as usize >= /*K4*/LARGE * threads)
+            && (store.dtype.is_byte() || store.count.evaluate(symbols) as usize >= LARGE * threads)
     };
     let (mut linked, mut steps): (Vec<Step>, _) = (Vec::new(), steps.into_iter().peekable());
     while let Some(step) = steps.next() {

@@ -1,5 +1,7 @@
 //! Gathers, and the integer tensors that follow from a call's sizes alone.
 
+use std::sync::Arc;
+
 use corten_ir::reference::resolve_index;
 use corten_ir::{DType, Dim, Layout, Op, Result, Scalar, Value};
 
@@ -8,6 +10,7 @@ use crate::axes::Split;
 use crate::lowering::{Fit, Lowering};
 use crate::ptr::Ptr;
 use crate::simd::Simd;
+use crate::table::Table;
 
 /// Accepts a layout that is one run of elements, as `shape`.
 pub(super) fn contiguous_as(shape: &[Dim]) -> impl Fit {
@@ -21,16 +24,27 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axis: usi
     let (data, indices) = (graph[value].inputs[0], graph[value].inputs[1]);
     let shape = graph.shape(data);
     let around = |middle: Dim| [shape[..axis].iter().product(), middle, shape[axis + 1..].iter().product()];
-    let data = lowering.operand_fitting(data, contiguous_as(&around(shape[axis].clone())))?;
+    let table = match &graph[data].op {
+        Op::Constant(tensor) if axis == 0 && tensor.len() * tensor.dtype().size() >= Table::FEWEST_BYTES => {
+            Some(lowering.shared.weights.get_or_prepare(graph[data].fingerprint, || Table::new(tensor.clone()))?)
+        }
+        _ => None,
+    };
+    let data = match &table {
+        Some(table) => lowering.weight(table.pages.clone(), graph.dtype(data), &around(shape[axis].clone())),
+        None => lowering.operand_fitting(data, contiguous_as(&around(shape[axis].clone())))?,
+    };
     let picks = lowering.operand_fitting(indices, contiguous_as(&[graph.count(indices)]))?;
     let result = lowering.target(value, contiguous_as(&around(graph.count(indices))));
-    lowering.emit(Some(value), vec![result, data, picks], Gather { size: graph.dtype(value).size() });
+    lowering.emit(Some(value), vec![result, data, picks], Gather { size: graph.dtype(value).size(), table });
     Ok(())
 }
 
 /// Operands: the result `[outer, picks, inner]`, the data `[outer, choices, inner]` and the indices `[picks]`.
 struct Gather {
     size: usize,
+    /// Holds the data, if its rows must be loaded first.
+    table: Option<Arc<Table>>,
 }
 
 impl Kernel for Gather {
@@ -51,6 +65,9 @@ impl Kernel for Gather {
         let source = |pick: usize| {
             (index(pick).wrapping_add(if index(pick) < 0 { choices as i64 } else { 0 }) as usize).min(choices - 1)
         };
+        if let Some(table) = &self.table {
+            (0..picks).map(source).try_for_each(|row| table.load(row * width..(row + 1) * width))?;
+        }
         let rows = Split::at_most(outer * picks, 1, (32 << 10) / width);
         frame.team.share(rows.parts, outer * picks * (width / 16 + 4), &|tasks| {
             for rows in tasks.map(|task| rows.part(task)) {

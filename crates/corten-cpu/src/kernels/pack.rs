@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corten_ir::{Layout, Result, Strided, Value};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use parking_lot::Mutex;
 
@@ -43,6 +44,7 @@ impl<'a> Matrix<'a> {
     /// The block lies inside the matrix, and the panel's memory is this thread's.
     pub unsafe fn pack<S: Simd>(self, simd: S, rows: Range<usize>, columns: Range<usize>, to: Ptr<f32>) -> Panel {
         let (start, width) = (self.start.offset(columns.start as isize * self.across), columns.len());
+        let down = self.rows.strides.last().copied().unwrap_or(0);
         simd.enter(
             #[inline(always)]
             || {
@@ -53,6 +55,14 @@ impl<'a> Matrix<'a> {
                     let is_run = offsets.windows(2).all(|pair| pair[1] == pair[0] + 1);
                     for lanes in chunks(0..width, S::LANES) {
                         let (from, to) = (start.offset(lanes.start as isize * self.across), to.from(0, lanes.start));
+                        // A panel gathers more streams than the processor foresees.
+                        let (later, spacing) = if is_run {
+                            (4 * S::LANES as isize, self.across)
+                        } else {
+                            (S::LANES as isize * down, down)
+                        };
+                        (0..S::LANES as isize)
+                            .for_each(|line| from.offset(offsets[0] + later + line * spacing).prefetch());
                         // SAFETY: the caller's promise.
                         unsafe { pack_block(simd, from, offsets, (self.across, is_run), to, lanes.len()) };
                     }
@@ -187,7 +197,8 @@ impl Packed {
         };
         for format in format.into_iter().chain([Format::F32]) {
             let rows = if format == Format::Pairs { depth.div_ceil(2) } else { depth };
-            let pages = lowering.shared.slab.take(groups * rows * columns.next_multiple_of(S::LANES) * format.size())?;
+            let pages =
+                lowering.shared.slab.take(groups * rows * columns.next_multiple_of(S::LANES) * format.size())?;
             let mut packed = Self { pages, format, groups, depth, rows, columns, balance: None };
             let balance = (treatment == Treatment::Balanced)
                 .then(|| Mutex::new(Balance::new(groups * columns.div_ceil(S::PANEL), depth)));
@@ -268,8 +279,12 @@ fn store(numbers: &[f32], format: Format, bytes: &mut [u8]) -> bool {
         Format::BF16 => convert(numbers, bytes, |x| {
             (bf16::from_bits((x.to_bits() >> 16) as u16).to_ne_bytes(), x.to_bits() as u16 == 0)
         }),
-        Format::F16 => convert(numbers, bytes, |x| {
-            (f16::from_f32(x).to_ne_bytes(), x.is_finite() && f16::from_f32(x).to_f32() == x)
+        Format::F16 => numbers.chunks(SAMPLE).zip(bytes.chunks_mut(2 * SAMPLE)).all(|(numbers, bytes)| {
+            let (narrow, back) = (&mut [f16::ZERO; SAMPLE][..numbers.len()], &mut [0.0; SAMPLE][..numbers.len()]);
+            narrow.convert_from_f32_slice(numbers);
+            narrow.convert_to_f32_slice(back);
+            bytes.as_chunks_mut().0.iter_mut().zip(&*narrow).for_each(|(slot, number)| *slot = number.to_ne_bytes());
+            numbers.iter().zip(&*back).fold(true, |exact, (number, back)| exact & (number - back == 0.0))
         }),
     }
 }

@@ -12,7 +12,7 @@ use super::tile::{self, Left, Prefetch};
 use super::{Frame, Kernel, with_adjacent_columns};
 use crate::axes::chunks;
 use crate::lowering::Lowering;
-use crate::ptr::{Ptr, Rows};
+use crate::ptr::Rows;
 use crate::simd::Simd;
 
 /// This many entries of a batch go through all steps together.
@@ -38,7 +38,11 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, cell: &[C
                 let (root, layout) = viewed.unwrap_or((weights, Layout::dense(&matrix)));
                 let columns = products..products + graph.guards.pin(&matrix[1]) as usize;
                 products = columns.end;
-                Step::Multiply { state: *state, weights: Packed::of_constant(lowering, root, &layout, 0, None)?, columns }
+                Step::Multiply {
+                    state: *state,
+                    weights: Packed::of_constant(lowering, root, &layout, 0, None)?,
+                    columns,
+                }
             }
             CellStep::Update(state, expr) => Step::Update(*state, Code::compile(expr).expect("it compiled before")),
         });
@@ -88,9 +92,7 @@ impl<S: Simd> Recurrent<S> {
                     frame.team.share(columns.len().div_ceil(S::PANEL), cycles, &|tasks| {
                         for index in tasks {
                             let panel = weights.panel::<S>(0, index);
-                            let scale = weights.terms::<S>(0, index).map(|terms| Ptr::of(&terms.unscale));
-                            let sink =
-                                Sink { scale, ..Sink::plain(products.from(0, columns.start + index * S::PANEL)) };
+                            let sink = Sink::plain(products.from(0, columns.start + index * S::PANEL));
                             // SAFETY: the caller's promise; each task has its own columns of the products.
                             unsafe { tile::multiply(self.simd, &left, panel, &sink, &mut Prefetch::nothing(panel)) };
                         }

@@ -60,7 +60,7 @@ pub(super) fn lower<S: Simd>(
     let mut operands = vec![lowering.operand_fitting(graph[value].inputs[0], with_adjacent_columns)?];
     let weights = graph[value].inputs[1];
     // The larger transform would magnify the rounding, and the smaller pays for itself only with enough channels.
-    let is_deep = |channels: i64| channels % 2 == 0 && (size == 2 || channels >= /*K6*/96usize as i64);
+    let is_deep = |channels: i64| channels % 2 == 0 && (size == 2 || channels >= 64);
     let rounds = lowering.shared.rounds && graph.shape(weights)[2].as_fixed().is_some_and(is_deep);
     let (size, treatment) = if rounds { (2, Treatment::Rounded) } else { (size, Treatment::None) };
     let pack = || pack_weights(lowering, weights, size, treatment);
@@ -243,7 +243,13 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
                             for (i, point) in points.iter().enumerate().take(M + 2) {
                                 let to = to.at(i * (M + 2) + j, 0);
                                 // SAFETY: the band has room for this tile at every point, in the weights' format.
-                                unsafe { if M == 2 && density == 2 { simd.store_bf16(*point, to.cast()) } else { point.store(to) } };
+                                unsafe {
+                                    if M == 2 && density == 2 {
+                                        simd.store_bf16(*point, to.cast())
+                                    } else {
+                                        point.store(to)
+                                    }
+                                };
                             }
                         }
                     }

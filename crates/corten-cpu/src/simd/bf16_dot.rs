@@ -31,8 +31,8 @@ pub(super) unsafe fn round(floats: __m512) -> __m256i {
 #[target_feature(enable = "avx512f,avx512bw")]
 pub(super) unsafe fn pair(first: __m512, second: __m512) -> __m512 {
     const ALTERNATE: [u16; 32] = [
-        0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15,
-        31,
+        0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30,
+        15, 31,
     ];
     let both;
     // SAFETY: the caller's promise; only these registers are touched, and the table is as long as one.

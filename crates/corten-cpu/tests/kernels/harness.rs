@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corten_compile::{Backend, Plan, Reference, optimize, use_integers};
+use corten_compile::{Backend, Plan, Precision, Reference, optimize, use_integers};
 use corten_cpu::InstructionSet;
 use corten_ir::{Binary, DType, Dim, Graph, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape};
 use fastrand::Rng;
@@ -130,6 +130,8 @@ pub enum Tolerance {
     Overall(f64),
     /// As a share of each element, plus an absolute amount.
     Each(f64, f64),
+    /// As `Overall`, with products in `bfloat16` where the processor has them.
+    Rounded(f64),
     /// Quantised: a few elements may round to the next step.
     Step,
 }
@@ -144,7 +146,7 @@ fn assert_close(got: &Tensor, want: &Tensor, tolerance: Tolerance, context: &dyn
     }
     for (index, (got, want)) in got.into_iter().zip(want).enumerate() {
         let allowed = match tolerance {
-            Tolerance::Overall(share) => share * largest,
+            Tolerance::Overall(share) | Tolerance::Rounded(share) => share * largest,
             Tolerance::Each(share, amount) => share * want.abs() + amount,
             Tolerance::Step => 1.0,
         };
@@ -174,6 +176,9 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
         let optimized = optimize(&use_integers(&case.graph, true).unwrap()).unwrap();
         if optimized.values().any(|value| matches!(optimized[value].op, Op::IntegerProduct(_))) {
             sets.extend(InstructionSet::available().into_iter().map(InstructionSet::without_vnni));
+        }
+        if let Tolerance::Rounded(_) = tolerance {
+            sets = vec![sets[0].with_precision(Precision::BF16)];
         }
         let plans: Vec<_> = (sets.into_iter())
             .map(|set| (set.name, [1, 3].map(|threads| compile(&optimized, set.backend(threads)))))

@@ -87,6 +87,19 @@ fn padding() {
 }
 
 #[test]
+fn a_residual_that_gains_channels_is_not_copied() {
+    let steps = check(10, Tolerance::Overall(1e-5), |case| {
+        let (rows, narrow, extra) = (case.size(2, 3), case.rng.usize(2..30), case.rng.usize(1..20));
+        let (x, weights) = (case.input(&[rows, 5.into()]), case.weights(&[5, narrow])?);
+        let (x, weights) = (case.graph.matmul(x, weights)?, case.weights(&[narrow, narrow + extra])?);
+        let residual = case.graph.pad(x, &dims(&[0, 0]), &dims(&[0, extra]), PadMode::Constant(0.0.into()))?;
+        let product = case.graph.matmul(x, weights)?;
+        case.graph.binary(Binary::Add, product, residual)
+    });
+    assert_eq!(steps.iter().filter(|step| *step == "copy").count(), 10, "only the zeros are written: {steps:?}");
+}
+
+#[test]
 fn gathers() {
     check(40, EXACT, |case| {
         let (data, count) = (tensor(case)?, case.size(1, 1));

@@ -47,13 +47,24 @@ fn dense_and_grouped_convolution() {
         let window = window(case, rank, &[1, 1, 2, 3, 5][..6 - rank]);
         let sizes = match rank {
             1 => [case.pick(&[1, 2]), case.pick(&[3, 20, 300]), case.pick(&[1, 9, 18])],
-            2 => [case.pick(&[1, 1, 3]), case.pick(&[1, 3, 8]), case.pick(&[2, 16, 70])],
-            _ => [case.pick(&[1, 2]), case.pick(&[1, 2]), case.pick(&[1, 3])],
+            2 => [case.pick(&[1, 1, 3]), case.pick(&[1, 3, 8, 9]), case.pick(&[2, 16, 70])],
+            _ => [case.pick(&[1, 2]), case.pick(&[1, 2, 8]), case.pick(&[1, 3])],
         };
         let constant = case.rng.u8(..5) > 0;
         convolve(case, window, sizes, constant)
     });
     assert_reached(&steps, &["conv"]);
+}
+
+#[test]
+fn padded_convolution_of_many_channels_copies_nothing() {
+    let steps = check(6, Tolerance::Overall(5e-5), |case| {
+        let (window, channels) = (Window { strides: vec![2, 2], ..window(case, 2, &[2, 3]) }, case.pick(&[100, 800]));
+        let shape = [2.into(), case.size(5, 1), 6.into(), channels.into()];
+        let (x, weights) = (case.input(&shape), case.weights(&[window.kernel[0], window.kernel[1], channels, 80])?);
+        case.graph.conv(x, weights, window, 1)
+    });
+    assert!(steps.iter().all(|step| step.starts_with("conv")), "{steps:?}");
 }
 
 #[test]

@@ -35,8 +35,8 @@ impl Graph {
 
     /// The value of every element, if `value` repeats one constant.
     pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
-        let (root, layout) = self.viewed(value);
-        let Op::Constant(tensor) = &self[root].op else { return None };
+        let Op::Constant(tensor) = &self[self.root(value)].op else { return None };
+        let layout = self.viewed(value).1;
         let repeats = tensor.is_small() && !self.is_empty(value) && layout.strides.iter().all(|stride| stride.is(0));
         Some(tensor.get(layout.offset.as_fixed().filter(|_| repeats)? as usize))
     }
@@ -63,11 +63,11 @@ impl Graph {
     pub(super) fn fold_if_small(&mut self, value: Value) -> Result<Option<Value>> {
         let small = |value| self.count(value).as_fixed().is_some_and(|count| count <= EAGER_ELEMENTS);
         let at_hand = |&input: &Value| {
-            small(input) && matches!(&self[self.viewed(input).0].op, Op::Constant(tensor) if tensor.is_small())
+            small(input) && matches!(&self[self.root(input)].op, Op::Constant(tensor) if tensor.is_small())
         };
         let node = &self[value];
         // Quantised weights stay in their bytes, for an integer kernel to find.
-        let is_weights = |&input: &Value| self.dtype(input).is_byte() && self.rank(self.viewed(input).0) > 1;
+        let is_weights = |&input: &Value| self.dtype(input).is_byte() && self.rank(self.root(input)) > 1;
         if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) || node.inputs.iter().any(is_weights)
         {
             return Ok(None);

@@ -30,8 +30,8 @@ impl Graph {
             return Ok(used[*number]);
         }
 
-        let layouts: Vec<Layout> = used.iter().map(|&input| self.viewed(input).1).collect();
-        let repeated = |axis: usize| !shape[axis].is(0) && layouts.iter().all(|layout| layout.repeats(axis));
+        let repeats = |input: Value, axis: usize| matches!(&self[input].op, Op::View(layout) if layout.repeats(axis));
+        let repeated = |axis: usize| !shape[axis].is(0) && used.iter().all(|&input| repeats(input, axis));
         let core: Vec<Dim> =
             (0..shape.len()).map(|axis| if repeated(axis) { Dim::ONE } else { shape[axis].clone() }).collect();
         if core != shape {
@@ -40,6 +40,14 @@ impl Graph {
         }
         let computed = self.add(Op::Map(body), &used, Type::new(dtype, core))?;
         self.broadcast(computed, shape)
+    }
+
+    /// Whether [`Self::map`] would take these inputs as they are.
+    pub(super) fn are_plain(&self, inputs: &[Value], shape: &[Dim]) -> bool {
+        let is_kept = |(number, &input): (usize, &Value)| {
+            self.shape(input) == shape && !inputs[..number].contains(&input) && self.as_scalar(input).is_none()
+        };
+        inputs.iter().any(|&input| self.root(input) == input) && inputs.iter().enumerate().all(is_kept)
     }
 
     /// A map of one term on broadcast `inputs`, which are its operands 0, 1 and 2.

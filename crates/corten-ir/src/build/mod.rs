@@ -38,9 +38,13 @@ impl Graph {
     /// Adds a node of another graph, on new inputs of the same types.
     pub fn add_like(&mut self, node: &crate::Node, inputs: &[Value]) -> Result<Value> {
         match &node.op {
-            Op::Input(_) | Op::Constant(_) | Op::Sizes(_) => Ok(self.intern(node.op.clone(), inputs, node.ty.clone())),
-            Op::View(layout) => self.view(inputs[0], layout.clone()),
-            Op::Map(expr) => self.map(expr, inputs, &node.ty.shape),
+            Op::Input(_) | Op::Constant(_) | Op::Sizes(_) => {
+                Ok(self.intern_as(node.fingerprint, node.op.clone(), inputs, node.ty.clone()))
+            }
+            Op::View(layout) if self.root(inputs[0]) != inputs[0] => self.view(inputs[0], layout.clone()),
+            // A view of a dense tensor was checked when it was first made.
+            Op::View(_) => Ok(self.intern(node.op.clone(), inputs, node.ty.clone())),
+            Op::Map(expr) if !self.are_plain(inputs, &node.ty.shape) => self.map(expr, inputs, &node.ty.shape),
             op => self.add(op.clone(), inputs, node.ty.clone()),
         }
     }

@@ -101,6 +101,9 @@ impl Graph {
     /// Replaces arithmetic on shape tensors with its formulas.
     pub(super) fn fold_sizes(&mut self, value: Value) -> Result<Option<Value>> {
         let node = &self[value];
+        if node.inputs.iter().any(|&input| self.dtype(input).is_float()) {
+            return Ok(None);
+        }
         let shape = self.fixed_shape(value).filter(|shape| shape.iter().product::<usize>() <= MOST_SIZES);
         let inputs: Option<Vec<Vec<Dim>>> = node.inputs.iter().map(|&input| self.known_sizes(input)).collect();
         let (Some(shape), Some(inputs)) = (shape, inputs) else { return Ok(None) };

@@ -12,12 +12,12 @@ const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
 /// Backends may count on what this checks. The weights are one constant matrix, or a kernel of at most two axes, with
 /// a zero point per column. The input has one zero point, or in a matmul one per row.
 pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
-    let node = graph[value].clone();
-    let (is_conv, last) = match &node.op {
+    let (is_conv, last) = match &graph[value].op {
         Op::Conv { window, .. } if window.kernel.len() <= 2 => (true, window.kernel.len() + 1),
-        Op::MatMul => (false, node.ty.shape.len() - 1),
+        Op::MatMul => (false, graph.rank(value) - 1),
         _ => return Ok(None),
     };
+    let node = graph[value].clone();
     let (input, weights) = (node.inputs[0], node.inputs[1]);
     let Some(matrix) = varying_along(graph, weights, |axis| is_conv || axis + 1 >= last)? else { return Ok(None) };
     let depth = (graph.count(matrix) / &node.ty.shape[last]).as_fixed();
@@ -99,8 +99,8 @@ pub(super) fn real_sums(graph: &mut Graph, value: Value) -> Result<Option<Value>
 
 /// A maximum is that of the codes, and a sum is a depthwise convolution with ones.
 pub(super) fn pool(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
-    let node = graph[value].clone();
-    let Op::Pool { reduction, window } = node.op else { return Ok(None) };
+    let Op::Pool { reduction, window } = &graph[value].op else { return Ok(None) };
+    let (reduction, window, node) = (*reduction, window.clone(), graph[value].clone());
     let found =
         Stored::uniform(graph, node.inputs[0])?.filter(|_| node.ty.dtype == DType::F32 && window.kernel.len() <= 2);
     let Some((codes, zero_point, scale)) = found else { return Ok(None) };
@@ -117,7 +117,8 @@ pub(super) fn pool(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
 
 /// A mean is that of the codes, which a kernel can then read as they are.
 pub(super) fn mean(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
-    let Op::Reduce { reduction: Reduction::Mean, axes } = graph[value].op.clone() else { return Ok(None) };
+    let Op::Reduce { reduction: Reduction::Mean, axes } = &graph[value].op else { return Ok(None) };
+    let axes = axes.clone();
     let found = Stored::uniform(graph, graph[value].inputs[0])?.filter(|_| graph.dtype(value) == DType::F32);
     let Some((codes, zero_point, scale)) = found else { return Ok(None) };
     let means = graph.cast(codes, DType::F32).and_then(|wide| graph.reduce(Reduction::Mean, wide, &axes))?;

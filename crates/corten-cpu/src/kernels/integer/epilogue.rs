@@ -205,7 +205,7 @@ fn split(
 ) -> Result<Option<(Line, Form, Option<Expr>)>> {
     let (expr, mut known) = (expr_of(graph, map), Vec::new());
     for (number, (&input, layout)) in graph[map].inputs.iter().zip(layouts).enumerate() {
-        let root = graph.viewed(input).0;
+        let root = graph.root(input);
         let fixed = [&layout.shape[1], &layout.strides[1], &layout.offset].map(corten_ir::Dim::as_fixed);
         known.push(match fixed {
             _ if number == own || !layout.strides[0].is(0) => Known::Nothing,

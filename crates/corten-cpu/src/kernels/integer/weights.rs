@@ -87,6 +87,7 @@ impl Matrix<'_> {
             for (group, first) in tasks.map(|task| (task / panels, task % panels * set.panel())) {
                 let (width, count) = (set.panel().min(padded - first), set.panel().min(each - first));
                 let start = pages.start::<u8>().add((group * padded + first) * depth);
+                pages.populate((group * padded + first) * depth, width * depth);
                 // SAFETY: the panel lies inside the pages, and is this task's alone.
                 let panel = unsafe { std::slice::from_raw_parts_mut(start.span(width * depth), width * depth) };
                 for (index, column) in (group * each + first..).take(count).enumerate() {

@@ -58,7 +58,10 @@ impl<S: Simd> Product<S> {
 
     /// The floats that each row takes once rounded, if the weights are.
     fn rounded_pitch(&self) -> Option<usize> {
-        self.packed.as_ref().filter(|packed| packed.format == Format::Pairs).map(|packed| rounded_pitch(packed.shape()[1]))
+        self.packed
+            .as_ref()
+            .filter(|packed| packed.format == Format::Pairs)
+            .map(|packed| rounded_pitch(packed.shape()[1]))
     }
 
     /// The scratch memory ahead of a balanced band, which holds a gathered row or one pass of a panel.
@@ -70,7 +73,7 @@ impl<S: Simd> Product<S> {
     fn band_shape(&self, rows: usize) -> (usize, usize) {
         match (self.balance(rows), self.rounded_pitch()) {
             (Some(balance), _) => (4, (BAND_FLOATS / balance.strengths.len()).clamp(8, MOST_ROWS)),
-            (_, Some(pitch)) => (TILE_ROWS, (BAND_FLOATS / /*K5*/1 / pitch).clamp(TILE_ROWS, MOST_ROWS)),
+            (_, Some(pitch)) => (TILE_ROWS, (BAND_FLOATS / pitch).clamp(TILE_ROWS, MOST_ROWS)),
             _ => (TILE_ROWS, MOST_ROWS),
         }
     }
@@ -135,7 +138,8 @@ impl<S: Simd> Product<S> {
                         (panel.skip::<S>(first), Some(Panel { start, ..panel }))
                     }
                     None => {
-                        let matrix = Matrix::of(frame.first(THIRD), &frame.layouts[THIRD], self.group_rank, corner.group);
+                        let matrix =
+                            Matrix::of(frame.first(THIRD), &frame.layouts[THIRD], self.group_rank, corner.group);
                         (matrix.pack(simd, summed, columns.clone(), scratch), None)
                     }
                 };
@@ -196,7 +200,11 @@ impl<S: Simd> Stage for Product<S> {
 
 impl<S: Simd> Kernel for Product<S> {
     fn describe(&self) -> String {
-        self.epilogue.describe(format_args!("{}{}", self.name, if self.rounded_pitch().is_some() { " bf16" } else { "" }))
+        self.epilogue.describe(format_args!(
+            "{}{}",
+            self.name,
+            if self.rounded_pitch().is_some() { " bf16" } else { "" }
+        ))
     }
 
     fn scratch(&self, layouts: &[Strided]) -> usize {

@@ -88,7 +88,8 @@ pub(super) fn lower_conv<S: Simd>(
     let spaced = |by: &[usize]| left.layout.strides[1..last].iter().zip(by).map(|(stride, &by)| stride * by).collect();
     let pixels = Layout::new(shape[1..last].to_vec(), spaced(&window.strides), Dim::ZERO);
     let taps = Layout::new(corten_ir::dims(&window.kernel), spaced(&window.dilations), Dim::ZERO);
-    let overhang: Dim = window.before.iter().zip(&left.layout.strides[1..]).map(|(before, stride)| before * stride).sum();
+    let overhang: Dim =
+        window.before.iter().zip(&left.layout.strides[1..]).map(|(before, stride)| before * stride).sum();
     let factors = Factors {
         border: window.is_padded().then(|| (Border::new(window), &left.layout.offset - overhang)),
         left_groups: axis(groups, depth),

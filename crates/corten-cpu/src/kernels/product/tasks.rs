@@ -42,7 +42,7 @@ impl Grid {
     pub fn new<S: Simd>(result: &Strided, depth: usize, (unit, most): (usize, usize), threads: usize) -> Self {
         let &[groups, rows, columns] = &result.shape[..] else { unreachable!("a product's result has three axes") };
         let (bands, panels) = (Split::at_most(rows, unit, most).parts, columns.div_ceil(S::PANEL));
-        let enough = threads * if groups * depth * columns <= /*K3*/FEW_WEIGHTS { OWN_ROWS_OF_FEW } else { OWN_ROWS };
+        let enough = threads * if groups * depth * columns <= FEW_WEIGHTS { OWN_ROWS_OF_FEW } else { OWN_ROWS };
         let is_interleaved = groups > 1 && result.strides[0] < result.strides[1] && rows >= enough;
         let is_even = (groups * panels).is_multiple_of(threads) || groups * panels >= 8 * threads;
         let by_columns = rows < enough && columns * 2 > rows && is_even;
