@@ -54,7 +54,7 @@ pub enum Op {
         window: Window,
         groups: usize,
     },
-    /// `(a, b, a's zero points, b's)`, all of 8 bits: the [`MatMul`](Self::MatMul) or [`Conv`](Self::Conv) of `a` and
+    /// `(a, b, a's zero points, b's)`, of 8 bits, or 16 for `a`: the [`MatMul`](Self::MatMul) or [`Conv`](Self::Conv) of `a` and
     /// `b` less their zero points, which have their shapes. Sums are `int32`, and then cast to the node's type.
     IntegerProduct(Box<Op>),
     /// The sum or maximum of each window, padding left out.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use corten_ir::{Expr, Graph, Op, Result, Term, Value};
 
+use super::quantized::is_code;
 use super::rebuild;
 use super::simplify::simplify;
 use crate::Uses;
@@ -42,7 +43,7 @@ fn group(graph: &Graph) -> HashMap<Value, Value> {
     let mut hosts: HashMap<Value, Option<Value>> = HashMap::new();
     for &(map, _) in &maps {
         let host = |input: &Value| match graph[*input].op {
-            _ if graph.dtype(*input).is_byte() => None,
+            _ if is_code(graph.dtype(*input)) => None,
             Op::MatMul | Op::IntegerProduct(_) | Op::Conv { .. } | Op::Norm { .. } => Some(*input),
             _ => hosts.get(input).copied().flatten(),
         };

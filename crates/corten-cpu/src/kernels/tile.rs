@@ -337,7 +337,8 @@ impl Product<'_> {
                                     T::load(simd, weights.add(at * S::LANES))
                                 });
                                 ahead.leap(lanes::STEPS, turns(R, N * S::LANES * size_of::<T>()));
-                                (along, weights) = (along + lanes::STEPS as isize, weights.add(lanes::STEPS * N * S::LANES));
+                                (along, weights) =
+                                    (along + lanes::STEPS as isize, weights.add(lanes::STEPS * N * S::LANES));
                             }
                             for _ in leaps * lanes::STEPS..left.depth {
                                 let mut b = [simd.splat(0.0); N];

@@ -301,3 +301,23 @@ fn requantising_to_the_same_scale_costs_nothing() {
     });
     assert_eq!(steps, ["copy"]);
 }
+
+#[test]
+fn sixteen_bit_activations() {
+    let steps = check(30, Tolerance::Overall(1e-5), |case| {
+        let (window, channels) = (window(case, 2, &[1, 3]), case.pick(&[3, 16, 33, 150]));
+        let shape = [window.kernel[0], window.kernel[1], channels, case.pick(&[5, 20, 70])];
+        let size = [1, 7, 8, channels];
+        let (is_extreme, count) = (case.rng.bool(), size.iter().product());
+        let levels = (0..count).map(|_| if is_extreme { i16::MIN } else { case.rng.i16(..) }.into()).collect();
+        let x = case.given(&size, levels).to(DType::I16).to(DType::F32) * 1e-3;
+        let weights = match is_extreme {
+            true => case.graph.constant(Tensor::new(&shape, vec![i8::MIN; shape.iter().product()])?),
+            false => codes(case, DType::I8, &shape)?,
+        };
+        let (x, weights) = (case.graph.compute(x)?, case.graph.compute(weights.to(DType::F32) * 0.01)?);
+        case.graph.conv(x, weights, window, 1)
+    });
+    // The deepest sums could overflow, and stay in floats.
+    assert_reached(&steps, &["integer conv [3, 3] of int16", "integer conv [1, 1] of int16", "conv"]);
+}

@@ -1,6 +1,6 @@
 //! Views, concatenation, padding and gathers.
 
-use corten_ir::{DType, Dim, PadMode, Result, Unary, Value, dims};
+use corten_ir::{Binary, DType, Dim, PadMode, Result, Unary, Value, dims};
 
 use crate::harness::{Case, Tolerance, check};
 

@@ -84,16 +84,12 @@ impl Cone {
     }
 }
 
-/// Products of 16-bit integers run in `float32`, so the steps that were just rounded can stay in that type.
-pub(super) fn stay_real(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
-    let whole = || {
-        let codes = uncast(graph, value).filter(|&codes| graph.dtype(codes) == DType::I16)?;
-        let steps = uncast(graph, codes).filter(|&steps| graph.dtype(steps) == graph.dtype(value))?;
-        let (floored, high) = with_number(graph, steps, Binary::Min)?;
-        let (rounded, low) = with_number(graph, floored, Binary::Max)?;
-        unary(graph, rounded, Unary::Round)
-            .filter(|_| [low, high] == [i16::MIN, i16::MAX].map(f64::from))
-            .map(|_| steps)
-    };
-    Ok(whole())
+/// The rounded steps behind `value`, if it only reads them back from `int16`. Unless a product wants them in that type,
+/// they can stay real.
+pub(super) fn unstored_steps(graph: &Graph, value: Value) -> Option<Value> {
+    let codes = uncast(graph, value).filter(|&codes| graph.dtype(codes) == DType::I16)?;
+    let steps = uncast(graph, codes).filter(|&steps| graph.dtype(steps) == graph.dtype(value))?;
+    let (floored, high) = with_number(graph, steps, Binary::Min)?;
+    let (rounded, low) = with_number(graph, floored, Binary::Max)?;
+    unary(graph, rounded, Unary::Round).filter(|_| [low, high] == [i16::MIN, i16::MAX].map(f64::from)).map(|_| steps)
 }

@@ -7,10 +7,11 @@ use super::stored::{Stored, uncast, varying_along};
 /// Real sums of more products could overflow `int32`.
 const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
 
-/// A product of an 8-bit input and 8-bit weights as an [`Op::IntegerProduct`], times their scales.
+/// A product of an 8-bit or 16-bit input and 8-bit weights as an [`Op::IntegerProduct`], times their scales.
 ///
 /// Backends may count on what this checks. The weights are one constant matrix, or a kernel of at most two axes, with
-/// a zero point per column. The input has one zero point, or in a matmul one per row.
+/// a zero point per column. The input has one zero point, or in a matmul one per row. A 16-bit input has
+/// none, nor have its weights, and is not convolved in groups.
 pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     let (is_conv, last) = match &graph[value].op {
         Op::Conv { window, .. } if window.kernel.len() <= 2 => (true, window.kernel.len() + 1),
@@ -24,7 +25,12 @@ pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>>
     if !graph[matrix].is_constant || depth.is_none_or(|depth| depth > DEEPEST) {
         return Ok(None);
     }
-    let (Some(left), Some(right)) = (Stored::of(graph, input)?, Stored::of(graph, weights)?) else { return Ok(None) };
+    let (Some(left), Some(right)) = (Stored::of_any_width(graph, input)?, Stored::of(graph, weights)?) else {
+        return Ok(None);
+    };
+    if graph.dtype(left.codes) == DType::I16 && !(is_ungrouped(&node.op) && shorts_fit(graph, left, right, is_conv)?) {
+        return Ok(None);
+    }
     let one = graph.scalar(node.ty.dtype, 1i64)?;
     let (Some(row_scales), Some(column_scales), Some(_), Some(_)) = (
         varying_along(graph, left.scales.unwrap_or(one), |axis| if is_conv { axis == 0 } else { axis < last })?,
@@ -39,6 +45,26 @@ pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>>
     let operands = [left.codes, right.codes, left.zero_points, right.zero_points];
     let sums = graph.add(Op::IntegerProduct(Box::new(op)), &operands, node.ty)?;
     graph.compute(sums * column_scales * row_scales).map(Some)
+}
+
+pub(super) fn is_ungrouped(op: &Op) -> bool {
+    matches!(op, Op::MatMul | Op::Conv { groups: 1, .. })
+}
+
+/// Whether no sum of 16-bit activations times these weights can overflow `int32`.
+fn shorts_fit(graph: &mut Graph, left: Stored, right: Stored, is_conv: bool) -> Result<bool> {
+    let is_centered = |stored: Stored| graph.as_scalar(stored.zero_points) == Some(Scalar::Int(0));
+    if !is_centered(left) || !is_centered(right) || graph.dtype(right.codes) != DType::I8 {
+        return Ok(false);
+    }
+    let rank = graph.rank(right.codes);
+    let Some(matrix) = varying_along(graph, right.codes, |axis| is_conv || axis + 2 >= rank)? else { return Ok(false) };
+    let codes = graph.fold(matrix)?;
+    let mut reach = vec![0; codes.shape()[rank - 1]];
+    for row in codes.bytes().chunks(reach.len()) {
+        reach.iter_mut().zip(row).for_each(|(reach, code)| *reach += u32::from(code.cast_signed().unsigned_abs()));
+    }
+    Ok(reach.iter().all(|&reach| reach < 1 << 16))
 }
 
 /// Moves a border of zero points around a convolution's image into its window.

@@ -4,12 +4,16 @@ use corten_ir::{Binary, DType, Dim, Graph, Layout, Math, Op, Result, Scalar, Ter
 
 use crate::rewrite::matching::{Operand, binary, single};
 
-/// `(codes - zero_points) * scales`. All have one shape; the first two have one 8-bit type.
+/// `(codes - zero_points) * scales`. All have one shape; the first two have one type.
 #[derive(Clone, Copy)]
 pub(super) struct Stored {
     pub codes: Value,
     pub zero_points: Value,
     pub scales: Option<Value>,
+}
+
+pub fn is_code(dtype: DType) -> bool {
+    dtype.is_byte() || dtype == DType::I16
 }
 
 /// What `value` is the cast of.
@@ -31,6 +35,11 @@ pub(super) fn varying_along(graph: &mut Graph, value: Value, varying: impl Fn(us
 
 impl Stored {
     pub fn of(graph: &mut Graph, value: Value) -> Result<Option<Self>> {
+        Ok(Self::of_any_width(graph, value)?.filter(|stored| graph.dtype(stored.codes).is_byte()))
+    }
+
+    /// The codes may be `int16` too.
+    pub fn of_any_width(graph: &mut Graph, value: Value) -> Result<Option<Self>> {
         if !matches!(graph.dtype(value), DType::F32 | DType::I32) {
             return Ok(None);
         }
@@ -80,7 +89,7 @@ impl Stored {
                 Some((Operand::Tensor(widened), zero_points)) => (widened, zero_points),
                 _ => (value, Operand::Number(0.0)),
             };
-            let Some(codes) = uncast(graph, widened).filter(|&codes| graph.dtype(codes).is_byte()) else {
+            let Some(codes) = uncast(graph, widened).filter(|&codes| is_code(graph.dtype(codes))) else {
                 return Ok(None);
             };
             let zero_points = spread(graph, zero_points, value)?;

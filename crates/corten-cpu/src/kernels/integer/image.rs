@@ -78,12 +78,18 @@ pub(super) struct Image {
 impl Image {
     /// The step's operand 1.
     pub fn of(frame: &Frame, slides: &[Slide<Dim>; 2], flip: u8) -> Self {
+        Self::of_size(frame, slides, flip, 1)
+    }
+
+    /// The same for elements of `size` bytes, each of which is taken as that many channels.
+    pub fn of_size(frame: &Frame, slides: &[Slide<Dim>; 2], flip: u8, size: usize) -> Self {
         let [batch, height, width, channels] = frame.shape(1);
+        let (start, strides) = (frame.first_byte(1, size), frame.strides(1).map(|stride| stride * size as isize));
         let [down, across] = slides.each_ref().map(|Slide { taps, stride, dilation, before, outputs }| {
             let [before, outputs] = [before, outputs].map(|size| size.evaluate(frame.symbols) as usize);
             Slide { taps: *taps, stride: *stride, dilation: *dilation, before, outputs }
         });
-        Self { start: frame.first(1), batch, height, width, channels, strides: frame.strides(1), down, across, flip }
+        Self { start, batch, height, width, channels: channels * size, strides, down, across, flip }
     }
 
     #[inline(always)]

@@ -32,7 +32,7 @@ fn flip(dtype: DType) -> u8 {
 
 /// As [`flip`], for the kind of byte that the set's dot product takes.
 fn flip_for_dot(set: IntegerSet, dtype: DType) -> u8 {
-    flip(dtype) ^ if set.is_signed() { 0x80 } else { 0 }
+    flip(dtype) ^ if set.is_signed() && dtype.is_byte() { 0x80 } else { 0 }
 }
 
 fn set_of<S: Simd>(lowering: &Lowering<S>) -> IntegerSet {

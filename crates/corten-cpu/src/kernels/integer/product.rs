@@ -1,4 +1,4 @@
-//! Matmul and convolution of bytes.
+//! Matmul and convolution of bytes. A 16-bit image is taken as bytes too, until it is multiplied.
 //!
 //! Each thread copies the patches of a band of pixels into rows of its own, padded and of the right sign. That costs little
 //! beside the band's product, and leaves the microkernel one plain case. Rows that are already so are read in place.
@@ -52,17 +52,20 @@ pub(super) fn lower<S: Simd>(
     let per_row = |layout: &Layout| layout.reshape(&line[2..], &graph.guards);
     let mut operands = vec![image, lowering.operand_fitting(zero_points, per_row)?];
 
+    let size = graph.dtype(input).size();
     let depth_rank = window.map_or(1, |window| window.kernel.len() + 1);
-    let packed = weights::prepare(lowering, value, depth_rank, groups, |matrix| matrix.panels(lowering, groups))?;
-    let depth = slides[0].taps * slides[1].taps * graph.guards.pin(channels) as usize / groups;
-    let epilogue = Epilogue::fuse(lowering, value, maps, depth as f64 * 255.0 * 255.0, &mut operands)?;
+    let packed =
+        weights::prepare(lowering, value, depth_rank, (groups, size), |matrix| matrix.panels(lowering, groups, size))?;
+    let depth = slides[0].taps * slides[1].taps * graph.guards.pin(channels) as usize / groups * size;
+    let reach = if size == 1 { depth as f64 * 255.0 * 255.0 } else { i32::MAX.into() };
+    let epilogue = Epilogue::fuse(lowering, value, maps, reach, &mut operands)?;
     let name = window.map_or("matmul".to_owned(), |window| format!("conv {:?}", window.kernel));
     let set = super::set_of(lowering);
     let flip = super::flip_for_dot(set, graph.dtype(input));
     lowering.emit(
         Some(value),
         operands,
-        Product { set, name, slides, is_pointwise, groups, depth, flip, packed, epilogue },
+        Product { set, name, slides, is_pointwise, groups, size, depth, flip, packed, epilogue },
     );
     Ok(())
 }
@@ -74,6 +77,8 @@ struct Product {
     slides: [Slide<Dim>; 2],
     is_pointwise: bool,
     groups: usize,
+    /// Bytes per activation, and per patch.
+    size: usize,
     depth: usize,
     flip: u8,
     packed: Arc<Packed>,
@@ -119,7 +124,7 @@ impl Product {
                 && image.across.outputs == image.width
                 && self.depth == self.pitch();
         let in_place = Rows { start: image.pixel(0, 0, rows.start), stride: image.strides[2] };
-        let (zero_point, [per_row]) = (frame.first::<u8>(2), frame.strides(2));
+        let (zero_point, [per_row]) = (frame.first_byte(2, self.size), frame.strides(2));
         let mut left = Rows::dense(patches, self.pitch());
         // SAFETY: the caller's promise; the scratch memory holds a band.
         unsafe {
@@ -198,9 +203,10 @@ impl Product {
                     left: left.from(part.start, 0),
                     rows: part.len(),
                     depth: self.pitch(),
+                    is_shorts: self.size == 2,
                     panel,
                     columns: columns.len(),
-                    zero_point: if is_per_row { 0 } else { frame.first::<u8>(2).read() ^ self.flip },
+                    zero_point: if is_per_row { 0 } else { frame.first_byte(2, self.size).read() ^ self.flip },
                     totals,
                     corrections: [
                         shifts.map(|shifts| correction(sums, shifts)),
@@ -255,7 +261,7 @@ impl Stage for Product {
 
     unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {
         let (image, [_, columns], scratch) =
-            (Image::of(frame, &self.slides, self.flip), frame.shape(0), frame.scratch(0).cast());
+            (Image::of_size(frame, &self.slides, self.flip, self.size), frame.shape(0), frame.scratch(0).cast());
         for rows in chunks(pixels, self.band_rows(columns) / FEWEST_ROWS * FEWEST_ROWS) {
             // SAFETY: the caller's promise.
             unsafe {
@@ -277,7 +283,7 @@ impl Kernel for Product {
     }
 
     fn describe(&self) -> String {
-        self.epilogue.describe(&self.name)
+        self.epilogue.describe(format_args!("{}{}", self.name, if self.size == 2 { " of int16" } else { "" }))
     }
 
     fn scratch(&self, layouts: &[Strided]) -> usize {
@@ -290,7 +296,7 @@ impl Kernel for Product {
     }
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
-        let ([rows, all_columns], whole) = (frame.shape(0), Image::of(frame, &self.slides, self.flip));
+        let ([rows, all_columns], whole) = (frame.shape(0), Image::of_size(frame, &self.slides, self.flip, self.size));
         let (columns, channels, wide) = (all_columns / self.groups, whole.channels / self.groups, self.set.panel());
         let (bands, panels) = (self.bands(rows, columns, frame.team.size()), columns.div_ceil(wide));
         let padded = columns.next_multiple_of(self.set.lanes());

@@ -22,6 +22,8 @@ pub(super) struct Block {
     pub rows: usize,
     /// Whole runs.
     pub depth: usize,
+    /// Whether both operands are `int16`, two to a lane. The depth still counts bytes.
+    pub is_shorts: bool,
     pub panel: Ptr<u8>,
     pub columns: usize,
     pub zero_point: u8,
@@ -99,14 +101,21 @@ impl Block {
                         }
                     }
                     let (mut along, mut weights) = (left.from(row, 0), panel);
-                    ints.arrange_sums(&mut sums);
-                    for _ in 0..depth / I::RUN {
-                        ints.accumulate_run(&mut sums, along, weights);
-                        ahead.prefetch();
-                        (along, weights) = (along.from(0, I::RUN), weights.add(I::RUN * N * I::LANES));
-                        ahead = ahead.add(step);
+                    if self.is_shorts {
+                        for _ in 0..depth / 4 {
+                            accumulate_shorts(ints, &mut sums, along, weights);
+                            (along, weights) = (along.from(0, 4), weights.add(N * I::BYTES));
+                        }
+                    } else {
+                        ints.arrange_sums(&mut sums);
+                        for _ in 0..depth / I::RUN {
+                            ints.accumulate_run(&mut sums, along, weights);
+                            ahead.prefetch();
+                            (along, weights) = (along.from(0, I::RUN), weights.add(I::RUN * N * I::LANES));
+                            ahead = ahead.add(step);
+                        }
+                        ints.arrange_sums(&mut sums);
                     }
-                    ints.arrange_sums(&mut sums);
                     columns.store(&sums, row, R);
                     row += R;
                 }
@@ -114,5 +123,23 @@ impl Block {
                 row
             },
         )
+    }
+}
+
+#[inline(always)]
+unsafe fn accumulate_shorts<I: Integers, const R: usize, const N: usize>(
+    ints: I,
+    sums: &mut [[I::W; N]; R],
+    left: Rows<u8>,
+    weights: Ptr<u8>,
+) {
+    for (row, sums) in sums.iter_mut().enumerate() {
+        // SAFETY: the caller's promise that two steps of both operands may be read.
+        unsafe {
+            let pair = ints.splat(left.at(row, 0).cast::<i32>().read());
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                *sum = ints.dot_shorts(*sum, pair, ints.load(weights.add(vector * I::BYTES)));
+            }
+        }
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn lower<S: Simd>(
         return Ok(false);
     };
     let (tiles, guards) = (&shape[0] * shape[1].ceil_div(4) * shape[2].ceil_div(4), &graph.guards);
-    let pays = set.winograd_pays()
+    let pays = (set.winograd_pays() && graph.dtype(input).is_byte())
         && window.strides.iter().chain(&window.dilations).all(|&step| step == 1)
         && (channels >= 32 && channels * filters <= MOST_FILTERS)
         && !guards.less(&tiles, FEWEST_TILES)
