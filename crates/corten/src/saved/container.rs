@@ -187,6 +187,10 @@ impl Memory for Section {
         Some(self.serial)
     }
 
+    fn read_into(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        self.file.read_into(self.range.start + start, target)
+    }
+
     fn release(&self, range: Range<usize>) {
         self.file.release(self.range.start + range.start..self.range.start + range.end);
     }
