@@ -11,6 +11,11 @@ use crate::{MemoryMap, Work};
 pub trait Backend: Send + Sync {
     fn name(&self) -> &str;
 
+    /// The processor and its driver, for people, if the name does not say it all.
+    fn device(&self) -> Option<String> {
+        None
+    }
+
     /// Whether it can compute this node. It is never asked about inputs, constants, sizes or views, which every
     /// backend must take, and no node that it is asked about has an empty result.
     fn supports(&self, graph: &Graph, value: Value) -> bool;

@@ -34,6 +34,11 @@ impl MemoryMap {
         arena.check(&blocks)?;
         Ok(Self { blocks, arena, alignment, scratch_bytes: 0 })
     }
+
+    /// The most bytes that are live at once, which no arena can beat.
+    pub fn lower_bound(&self) -> usize {
+        lower_bound(&self.blocks, self.alignment)
+    }
 }
 
 impl Arena {
@@ -74,6 +79,16 @@ impl Arena {
         }
         Ok(())
     }
+}
+
+fn lower_bound(blocks: &[Block], alignment: usize) -> usize {
+    let mut changes = vec![0i128; blocks.iter().map(|block| block.last + 2).max().unwrap_or(0)];
+    for block in blocks {
+        let bytes = block.bytes.next_multiple_of(alignment) as i128;
+        changes[block.first] += bytes;
+        changes[block.last + 1] -= bytes;
+    }
+    changes.iter().fold((0, 0), |(live, most), change| (live + change, most.max(live + change))).1 as usize
 }
 
 #[cfg(test)]

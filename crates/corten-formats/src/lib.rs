@@ -27,7 +27,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
-use corten_ir::{Error, Memory, Result, Source, error};
+use corten_ir::{Error, Memory, Result, Source, ensure, error};
 
 /// Each format's name, and whether this build reads it.
 pub const FORMATS: [(&str, bool); 5] = [
@@ -43,6 +43,18 @@ pub type Neighbours<'a> = &'a dyn Fn(&Path) -> Result<Arc<dyn Memory>>;
 
 /// Parses a model, telling its format from its content. Its `name` serves only to find files that go with it.
 pub fn parse(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Result<Box<dyn Source>> {
+    let source = survey(file, name, neighbours)?;
+    refuse_lacking(&*source).map(|()| source)
+}
+
+fn refuse_lacking(source: &dyn Source) -> Result<()> {
+    let lacking = source.lacking();
+    ensure!(lacking.is_empty(), Unsupported, "the model uses what Corten lacks:\n  {}", lacking.join("\n  "));
+    Ok(())
+}
+
+/// As [`parse`], but also for a model that is [lacking](Source::lacking) something, and so must not be lowered.
+pub fn survey(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Result<Box<dyn Source>> {
     #[cfg(feature = "lc0")]
     if let Some(network) = lc0::parse(file.bytes())? {
         return Ok(Box::new(network));

@@ -69,6 +69,10 @@ impl Backend for Gpu {
         &self.name
     }
 
+    fn device(&self) -> Option<String> {
+        Some(self.identity().to_owned())
+    }
+
     fn supports(&self, graph: &Graph, value: Value) -> bool {
         lower::supports(graph, value, self.device.target())
     }

@@ -72,6 +72,11 @@ pub trait Source: Send + Sync {
     /// How often each of the format's operators occurs.
     fn operators(&self) -> Vec<(String, usize)>;
 
+    /// What the model uses and Corten lacks. If there is anything, the model can be described but not lowered.
+    fn lacking(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Builds the model's computation on `inputs`, and returns its outputs. Both are in declared order.
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>>;
 

@@ -72,7 +72,8 @@ impl Options {
         self.open_backends().map(drop)
     }
 
-    pub(crate) fn open_backends(&self) -> Result<Vec<Arc<dyn Backend>>> {
+    /// Each of the backends, in order.
+    pub fn open_backends(&self) -> Result<Vec<Arc<dyn Backend>>> {
         ensure!(!self.backends.is_empty(), Input, "the list of backends is empty");
         let mut opened: Vec<Arc<dyn Backend>> = Vec::new();
         for name in &self.backends {

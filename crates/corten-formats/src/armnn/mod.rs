@@ -21,6 +21,7 @@ pub(crate) use parse::{is_armnn, parse};
 pub(crate) struct Armnn {
     /// In an order in which they can run.
     layers: Vec<Layer>,
+    lacking: Vec<String>,
     /// The numbers of the input layers.
     sources: Vec<u32>,
     sinks: Vec<Link>,
@@ -76,6 +77,10 @@ impl Source for Armnn {
             *counts.entry(layer.kind.name.to_owned()).or_default() += 1;
         }
         counts.into_iter().collect()
+    }
+
+    fn lacking(&self) -> Vec<String> {
+        self.lacking.clone()
     }
 
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use corten_ir::{Memory, Port, Result, bail, ensure, error};
+use corten_ir::{Memory, Port, Result, bail, error};
 
 use super::ops::{self, DEPTHWISE, INPUT, Kind, OUTPUT, SPLITTER};
 use super::{Armnn, tensors};
@@ -62,7 +62,6 @@ pub fn parse(file: &Arc<dyn Memory>) -> Result<Armnn> {
         }
     }
     let lacking = Vec::from_iter(lacking);
-    ensure!(lacking.is_empty(), Unsupported, "the model uses what Corten lacks:\n  {}", lacking.join("\n  "));
 
     let listed = |code: u8, field: usize| {
         let find = |id| ends.get(&(code, id)).copied().ok_or_else(|| error!(Model, "no layer is bound to port {id}"));
@@ -75,10 +74,13 @@ pub fn parse(file: &Arc<dyn Memory>) -> Result<Armnn> {
     }
     for base in listed(OUTPUT, 2)? {
         let link = links(base)?.pop().ok_or_else(|| error!(Model, "an output is connected to nothing"))?;
-        add_port(&mut outputs, base, &layers, &link)?;
+        if lacking.is_empty() || layers.contains_key(&link.layer) {
+            add_port(&mut outputs, base, &layers, &link)?;
+        }
         sinks.push(link);
     }
-    Ok(Armnn { layers: ordered(layers)?, sources, sinks, inputs, outputs, has_old_layout: scheme(1)? == 0 })
+    let layers = if lacking.is_empty() { ordered(layers)? } else { layers.into_values().collect() };
+    Ok(Armnn { layers, lacking, sources, sinks, inputs, outputs, has_old_layout: scheme(1)? == 0 })
 }
 
 fn add_port(ports: &mut Vec<Port>, base: Table, layers: &BTreeMap<u32, Layer>, link: &Link) -> Result<()> {

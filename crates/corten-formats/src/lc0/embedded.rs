@@ -18,6 +18,7 @@ impl Embedded {
     pub fn new(file: proto::Onnx) -> Result<Self> {
         let no_neighbours = |name: &Path| bail!(Unsupported, "weights in another file, {}", name.display());
         let Some(model) = onnx::parse(Arc::new(file.model), &no_neighbours)? else { bail!(Model, "it is damaged") };
+        crate::refuse_lacking(&model)?;
         let takes_planes = matches!(model.inputs(), [only] if only.name == file.planes);
         ensure!(takes_planes, Model, "the planes {:?} are not its one input", file.planes);
         let value = if file.wdl.is_empty() { (Output::Value, &file.value) } else { (Output::Wdl, &file.wdl) };

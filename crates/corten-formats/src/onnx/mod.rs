@@ -13,7 +13,7 @@ mod tensors;
 
 use std::sync::Arc;
 
-use corten_ir::{Graph, Memory, Port, Result, Source, Value, bail};
+use corten_ir::{Graph, Memory, Port, Result, Source, Tensor, Value, bail};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -34,6 +34,7 @@ pub(crate) struct Onnx {
     outputs: Vec<Port>,
     metadata: Vec<(String, String)>,
     operators: Vec<(String, usize)>,
+    lacking: Vec<String>,
 }
 
 struct Owner(Arc<dyn Memory>);
@@ -69,6 +70,15 @@ pub(crate) fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Opt
     }
 }
 
+/// The name and contents of a `TensorProto` file, as ONNX's test data has them. `None` if the file is no such thing.
+pub fn parse_tensor(file: Arc<dyn Memory>) -> Result<Option<(String, Tensor)>> {
+    let message = proto::Tensor::decode(Bytes::from_owner(Owner(file.clone())));
+    let Some(message) = message.ok().filter(|message| message.data_type != 0) else { return Ok(None) };
+    let no_neighbours = |name: &std::path::Path| bail!(Unsupported, "its data is in another file, {}", name.display());
+    let tensor = tensors::Weights::new(file, &no_neighbours).dense(&message)?;
+    Ok(Some((message.name, tensor.duplicate()?)))
+}
+
 impl Source for Onnx {
     fn format(&self) -> &'static str {
         "ONNX"
@@ -88,6 +98,10 @@ impl Source for Onnx {
 
     fn operators(&self) -> Vec<(String, usize)> {
         self.operators.clone()
+    }
+
+    fn lacking(&self) -> Vec<String> {
+        self.lacking.clone()
     }
 
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {

@@ -31,8 +31,6 @@ pub fn resolve(model: &proto::Model, graph: &proto::Graph, weights: Weights) -> 
     let main = resolver.block(graph, None, context)?;
     let inputs = resolver.ports(fed_inputs(graph).map(ports::input))?;
     let outputs = resolver.ports(graph.output.iter().map(|info| ports::output(info, graph)))?;
-    let lacking = Vec::from_iter(resolver.lacking);
-    ensure!(lacking.is_empty(), Unsupported, "the model uses what Corten lacks:\n  {}", lacking.join("\n  "));
     let is_random = resolver.operators.keys().any(|&(_, name)| ops::is_random(name));
     let operators = resolver.operators.into_iter().map(|((domain, name), count)| (full_name(domain, name), count));
     Ok(Onnx {
@@ -43,6 +41,7 @@ pub fn resolve(model: &proto::Model, graph: &proto::Graph, weights: Weights) -> 
         outputs,
         metadata: metadata(model, graph),
         operators: operators.collect(),
+        lacking: Vec::from_iter(resolver.lacking),
     })
 }
 

@@ -34,8 +34,10 @@ pub(crate) fn parse(file: &[u8], name: &Path, neighbours: Neighbours) -> Result<
         _ if pdmodel::is_pdmodel(file) => pdmodel::read(file)?,
         _ => return Ok(None),
     };
-    let lacking = Vec::from_iter(program.lacking.iter().map(String::as_str));
-    ensure!(lacking.is_empty(), Unsupported, "the model uses what Corten lacks:\n  {}", lacking.join("\n  "));
+    let [inputs, outputs] = [&program.inputs, &program.outputs].map(|all| all.iter().map(|it| it.1.clone()).collect());
+    if !program.lacking.is_empty() {
+        return Ok(Some(Paddle { program, weights: Vec::new(), inputs, outputs }));
+    }
     ensure!(!program.outputs.is_empty(), Model, "the Paddle model has no outputs: was it saved for inference?");
 
     let (name, wanted) = (weights::weights_file(name), program.parameters.len());
@@ -43,7 +45,6 @@ pub(crate) fn parse(file: &[u8], name: &Path, neighbours: Neighbours) -> Result<
     let weights = if wanted == 0 { Vec::new() } else { read()? };
     let found = weights.len();
     ensure!(found == wanted, Model, "{} holds {found} tensors, but this model has {wanted}", name.display());
-    let [inputs, outputs] = [&program.inputs, &program.outputs].map(|all| all.iter().map(|it| it.1.clone()).collect());
     Ok(Some(Paddle { program, weights, inputs, outputs }))
 }
 
@@ -66,6 +67,10 @@ impl Source for Paddle {
 
     fn operators(&self) -> Vec<(String, usize)> {
         self.program.operators.clone().into_iter().collect()
+    }
+
+    fn lacking(&self) -> Vec<String> {
+        self.program.lacking.iter().cloned().collect()
     }
 
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {

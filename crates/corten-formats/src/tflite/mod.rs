@@ -102,6 +102,10 @@ impl Source for Tflite {
         self.model.operators()
     }
 
+    fn lacking(&self) -> Vec<String> {
+        self.model.lacking.keys().map(|name| format!("operator {name}")).collect()
+    }
+
     /// The model's first call.
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {
         Scope::new(&self.model, vec![None; self.model.state.len()]).enter(graph, &self.entry, inputs)

@@ -14,6 +14,8 @@ pub struct Model {
     /// The variables, which keep their values from call to call.
     pub state: Vec<Port>,
     pub metadata: Vec<(String, String)>,
+    /// The operators that were left out of the subgraphs, as Corten lacks them, and how often.
+    pub lacking: BTreeMap<String, usize>,
 }
 
 /// A way to call the model: a subgraph, and the names under which its tensors are given and returned.
@@ -64,7 +66,7 @@ pub struct Quantization {
 
 impl Model {
     pub fn operators(&self) -> Vec<(String, usize)> {
-        let mut counts = BTreeMap::new();
+        let mut counts = self.lacking.clone();
         for node in self.subgraphs.iter().flat_map(|subgraph| &subgraph.nodes) {
             *counts.entry(node.operator.name.to_owned()).or_insert(0) += 1;
         }

@@ -1,6 +1,6 @@
 //! Walks a file's tables, checking what they refer to and finding each node's operator.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use corten_ir::{DType, Memory, Port, Result, bail, ensure, error};
@@ -17,37 +17,50 @@ pub fn model(file: &Arc<dyn Memory>) -> Result<Model> {
     ensure!(version == 3, Unsupported, "the TFLite file has schema version {version}, and Corten reads version 3");
     let (buffers, graphs) = (root.tables(4)?, root.tables(2)?);
     ensure!(!graphs.is_empty(), Model, "the TFLite model has no graph");
-    let mut parser = Parser { file, operators: operators(&root, &graphs)?, buffers, state: Vec::new() };
+    let mut parser =
+        Parser { file, operators: operators(&root)?, buffers, state: Vec::new(), lacking: BTreeMap::new() };
     let subgraphs = graphs.iter().map(|graph| parser.subgraph(graph)).collect::<Result<Vec<_>>>()?;
     let signatures = root.tables(7)?.iter().map(|table| signature(table, &subgraphs)).collect::<Result<_>>()?;
 
     let mut metadata = vec![("description".to_owned(), root.text(3)?)];
     for entry in root.tables(6)? {
         let Some(buffer) = parser.buffers.get(entry.number::<u32>(1)? as usize) else { continue };
-        let text = str::from_utf8(&file.bytes()[tensors::buffer_extent(file.bytes(), buffer)?]).unwrap_or_default();
+        let bytes = &file.bytes()[tensors::buffer_extent(file.bytes(), buffer)?];
+        if entry.text(0)? == "TFLITE_METADATA" {
+            // It is only advice, so a model whose metadata is damaged still runs.
+            metadata.extend(normalization(bytes).unwrap_or_default());
+        }
+        let text = str::from_utf8(bytes).unwrap_or_default();
         metadata.push((entry.text(0)?, text.trim_end_matches('\0').to_owned()));
     }
     metadata.retain(|(_, text)| !text.is_empty() && !text.contains('\0'));
-    Ok(Model { subgraphs, signatures, state: parser.state, metadata })
+    Ok(Model { subgraphs, signatures, state: parser.state, metadata, lacking: parser.lacking })
 }
 
-/// The operator for each of the file's codes. Fails with the names of all that are used and that Corten lacks.
-fn operators(root: &Table, graphs: &[Table]) -> Result<Vec<Option<&'static Operator>>> {
-    let mut found = Vec::new();
-    for entry in root.tables(1)? {
-        // Old files have only the narrow field, and new ones fill it up to 127.
-        let code = entry.number::<i32>(3)?.max(entry.number::<i8>(0)?.into());
-        found.push(ops::find(code, &entry.text(1)?));
-    }
-    let mut lacking = BTreeSet::new();
-    for graph in graphs {
-        for node in graph.tables(3)? {
-            lacking.extend(found.get(node.number::<u32>(0)? as usize).and_then(|found| found.clone().err()));
+/// The mean and deviation by which the first input's levels, from 0 to 255, are to be normalised.
+fn normalization(metadata: &[u8]) -> Result<Vec<(String, String)>> {
+    const NORMALIZATION: u8 = 1;
+    let Some(&subgraph) = Table::root(metadata)?.tables(3)?.first() else { return Ok(Vec::new()) };
+    let Some(&input) = subgraph.tables(2)?.first() else { return Ok(Vec::new()) };
+    let mut entries = Vec::new();
+    for unit in input.tables(4)? {
+        let (NORMALIZATION, Some(options)) = (unit.number::<u8>(0)?, unit.table(1)?) else { continue };
+        for (field, key) in ["input_mean", "input_std"].into_iter().enumerate() {
+            let numbers = Vec::from_iter(options.numbers::<f32>(field)?.iter().map(f32::to_string));
+            entries.push((key.to_owned(), numbers.join(",")));
         }
     }
-    let names = Vec::from_iter(lacking).join(", ");
-    ensure!(names.is_empty(), Unsupported, "the model uses TFLite operators that Corten lacks: {names}");
-    Ok(found.into_iter().map(Result::ok).collect())
+    Ok(entries)
+}
+
+/// The operator for each of the file's codes, or its name if Corten lacks it.
+fn operators(root: &Table) -> Result<Vec<Result<&'static Operator, String>>> {
+    let find = |entry: &Table| {
+        // Old files have only the narrow field, and new ones fill it up to 127.
+        let code = entry.number::<i32>(3)?.max(entry.number::<i8>(0)?.into());
+        Ok(ops::find(code, &entry.text(1)?))
+    };
+    root.tables(1)?.iter().map(find).collect()
 }
 
 fn position(index: i32, tensors: &[Spec]) -> Result<usize> {
@@ -80,7 +93,8 @@ fn signature(table: &Table, subgraphs: &[Subgraph]) -> Result<(String, Entry)> {
 struct Parser<'a> {
     file: &'a Arc<dyn Memory>,
     buffers: Vec<Table<'a>>,
-    operators: Vec<Option<&'static Operator>>,
+    operators: Vec<Result<&'static Operator, String>>,
+    lacking: BTreeMap<String, usize>,
     state: Vec<Port>,
 }
 
@@ -96,16 +110,20 @@ impl Parser<'_> {
             }
             tensors.push(spec);
         }
-        let nodes: Vec<Node> = graph.tables(3)?.iter().map(|node| self.node(node, &tensors)).collect::<Result<_>>()?;
+        let mut nodes = Vec::new();
+        for table in graph.tables(3)? {
+            let code = table.number::<u32>(0)?;
+            match self.operators.get(code as usize) {
+                Some(Ok(operator)) => nodes.push(self.node(operator, &table, &tensors)?),
+                Some(Err(name)) => *self.lacking.entry(name.clone()).or_default() += 1,
+                None => bail!(Model, "there is no operator {code}"),
+            }
+        }
         nodes.iter().for_each(|node| self.declare_variable(node, &mut tensors));
         Ok(Subgraph { inputs: positions(graph, 1, &tensors)?, outputs: positions(graph, 2, &tensors)?, tensors, nodes })
     }
 
-    fn node(&self, table: &Table, tensors: &[Spec]) -> Result<Node> {
-        let code = table.number::<u32>(0)?;
-        let Some(&Some(operator)) = self.operators.get(code as usize) else {
-            bail!(Model, "there is no operator {code}")
-        };
+    fn node(&self, operator: &'static Operator, table: &Table, tensors: &[Spec]) -> Result<Node> {
         let input = |index: i32| (index != -1).then(|| position(index, tensors)).transpose();
         let inputs = table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?;
         let outputs = positions(table, 2, tensors)?;

@@ -42,15 +42,41 @@ impl Factors {
             Self::Integers(a, b) => Scalar::Int(pairs.fold(0, |sum, (i, j)| a[i].wrapping_mul(b[j]).wrapping_add(sum))),
         }
     }
+
+    /// The [`dot`](Self::dot) of `pairs`, and of those moved up to `count` places along the second tensor. Going
+    /// through memory in order lets a real model be checked in seconds.
+    pub fn dots(&self, pairs: impl Iterator<Item = (usize, usize)>, count: usize) -> Vec<Scalar> {
+        fn sums<T: Copy + Default>(
+            (a, b): (&[T], &[T]),
+            pairs: impl Iterator<Item = (usize, usize)>,
+            count: usize,
+            add_product: impl Fn(T, T, T) -> T,
+        ) -> impl Iterator<Item = T> {
+            let mut sums = alloc::vec![T::default(); count];
+            for (left, rights) in pairs.map(|(i, j)| (a[i], &b[j..j + count])) {
+                sums.iter_mut().zip(rights).for_each(|(sum, &right)| *sum = add_product(*sum, left, right));
+            }
+            sums.into_iter()
+        }
+        match self {
+            Self::Floats(a, b) => sums((a, b), pairs, count, |sum, a, b| sum + a * b).map(Scalar::from).collect(),
+            Self::Integers(a, b) => {
+                sums((a, b), pairs, count, |sum, a, b| a.wrapping_mul(b).wrapping_add(sum)).map(Scalar::Int).collect()
+            }
+        }
+    }
 }
 
 pub(super) fn matmul(a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let last = shape.len() - 1;
     let (m, k, n) = (shape[last - 1], a.shape()[last], shape[last]);
-    let factors = Factors::new(a, b);
+    let (factors, mut sums) = (Factors::new(a, b), Vec::new());
     Tensor::from_fn(a.dtype(), shape, |index| {
         let (row, column) = (index / n, index % n);
-        factors.dot((0..k).map(|at| (row * k + at, (row / m * k + at) * n + column)))
+        if column == 0 {
+            sums = factors.dots((0..k).map(|at| (row * k + at, (row / m * k + at) * n)), n);
+        }
+        sums[column]
     })
 }
 

@@ -12,7 +12,7 @@ fn slide(
     window: &Window,
     shape: &[usize],
     symbols: &[i64],
-    element: impl Fn(usize, &[(usize, usize)]) -> crate::Scalar,
+    mut element: impl FnMut(usize, &[(usize, usize)]) -> crate::Scalar,
 ) -> Result<Tensor> {
     let (before, channels) = (evaluate_shape(&window.before, symbols), shape[shape.len() - 1]);
     let source = |mut pixel: usize, mut tap: usize| {
@@ -45,12 +45,18 @@ pub(super) fn conv(
 ) -> Result<Tensor> {
     let last = shape.len() - 1;
     let (depth, filters) = (image.shape()[last] / groups, shape[last]);
-    let factors = Factors::new(image, weights);
+    let (factors, each, mut sums) = (Factors::new(image, weights), filters / groups, Vec::new());
     slide(image, window, shape, symbols, |filter, inside| {
-        let group = filter / (filters / groups);
-        factors.dot(inside.iter().flat_map(|&(tap, pixel)| {
+        let group = filter / each;
+        let pairs = inside.iter().flat_map(|&(tap, pixel)| {
             (0..depth).map(move |at| ((pixel * groups + group) * depth + at, (tap * depth + at) * filters + filter))
-        }))
+        });
+        match filter % each {
+            _ if each == 1 => return factors.dot(pairs),
+            0 => sums = factors.dots(pairs, each),
+            _ => {}
+        }
+        sums[filter % each]
     })
 }
 

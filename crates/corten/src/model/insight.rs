@@ -1,13 +1,14 @@
 //! Looking inside a model: its intermediate tensors, its graphs, and the time of its steps.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use corten_compile::{Account, Backend, Plan};
-use corten_ir::{Graph, Item, Result, Tensor};
+use corten_ir::{Graph, Item, Result, Source, Tensor};
 
 use super::Model;
 use crate::planner::{self, Imported};
-use crate::{Layer, Options, Outputs, Recording, inputs, layers, lineage};
+use crate::{Layer, Options, Outputs, Recording, inputs, layers, lineage, mapping};
 
 /// How a model would run one call.
 pub struct Explanation {
@@ -20,6 +21,27 @@ pub struct Explanation {
 }
 
 impl Model {
+    /// Reads a model's file only to describe it, which works even if Corten is [lacking](Source::lacking) something.
+    pub fn survey(path: impl AsRef<Path>) -> Result<Box<dyn Source>> {
+        let path = path.as_ref();
+        #[cfg(feature = "paddle")]
+        let path = &corten_formats::paddle::graph_file(path)?;
+        let (file, name) = (mapping::open(path)?, Path::new(path.file_name().unwrap_or_default()));
+        corten_formats::survey(file, name, &|name| mapping::open(&path.with_file_name(name)))
+            .map_err(|error| error.within(path.display()))
+    }
+
+    /// A model that no file holds, on backends that are already open. It is planned by its first call.
+    pub fn on_backends(source: Arc<dyn Source>, backends: Vec<Arc<dyn Backend>>) -> Self {
+        let state = Arc::new(vec![Item::Absent; source.state().len()].into());
+        Self::unplanned(source, Arc::default(), backends, state)
+    }
+
+    /// What the importer holds.
+    pub fn source(&self) -> &Arc<dyn Source> {
+        &self.source
+    }
+
     /// As [`run`](Self::run), but returns the tensors with these `names`: outputs, [layers](Self::layers) or both.
     ///
     /// Only what they need is computed. Each list of names has a plan of its own, which fuses nothing across them.
@@ -36,7 +58,15 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (S, T)>,
     ) -> Result<Vec<Layer>> {
-        Ok(layers::list(&self.import(inputs)?.graph))
+        self.graph(inputs).map(|graph| layers::list(&graph))
+    }
+
+    /// The primitives that the importer builds for these inputs.
+    pub fn graph<S: AsRef<str>, T: Into<Item<Tensor>>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, T)>,
+    ) -> Result<Graph> {
+        Ok(self.import(inputs)?.graph)
     }
 
     /// Plans a call without making it. Only sizes that depend on data are computed.
@@ -77,9 +107,9 @@ impl Model {
         options.open_backends().map(|backends| self.fork_to(backends))
     }
 
-    fn fork_to(&self, backends: Vec<Arc<dyn Backend>>) -> Self {
-        let state = Arc::new(vec![Item::Absent; self.source.state().len()].into());
-        Self { entropy: self.entropy, ..Self::unplanned(self.source.clone(), self.provenance.clone(), backends, state) }
+    /// A [`fork`](Self::fork) on backends that are already open.
+    pub fn fork_to(&self, backends: Vec<Arc<dyn Backend>>) -> Self {
+        Self { entropy: self.entropy, provenance: self.provenance.clone(), ..Self::on_backends(self.source.clone(), backends) }
     }
 
     /// The backends, in order of preference.
