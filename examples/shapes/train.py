@@ -108,6 +108,7 @@ def export(model: nn.Module, path: Path) -> None:
     exported = onnx.load(path)
     for part in (exported.graph, *exported.graph.node):
         del part.metadata_props[:]
+    exported.metadata_props.add(key="Image.NominalPixelRange", value="Normalized_0_1")
     onnx.save(exported, path)
 
 

@@ -4,7 +4,7 @@ model = corten.load("model.onnx")
 results = model.run({"image": array})
 """
 
-from corten import chess
+from corten import chess, tools
 from corten._core import VERSION, DeviceArray, backends
 from corten._delegate import delegate_path
 from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
@@ -28,6 +28,7 @@ __all__ = [
     "chess",
     "delegate_path",
     "load",
+    "tools",
 ]
 
 del VERSION

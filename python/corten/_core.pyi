@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -6,20 +6,32 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, disjoint_base
 
 _EvaluationFields: TypeAlias = tuple[float, tuple[float, float, float] | None, float | None, list[tuple[str, float]]]
+_Report: TypeAlias = tuple[str, str]
 _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None, tuple[float, int] | None]
 
 __all__ = [
     "VERSION",
     "DeviceArray",
     "NativeModel",
+    "NativeProfile",
+    "accuracy",
     "backends",
     "check_config_entry",
     "command",
+    "compare",
+    "doctor",
     "encode_positions",
     "evaluate_positions",
+    "inspect",
+    "make_inputs",
     "onnxruntime_metadata",
     "onnxruntime_version",
     "port_forms",
+    "profile",
+    "read_labels",
+    "start_profiling",
+    "stop_profiling",
+    "survey",
 ]
 
 VERSION: str
@@ -32,6 +44,26 @@ def evaluate_positions(network: NativeModel, positions: list[str]) -> list[_Eval
 def onnxruntime_metadata(model: NativeModel) -> tuple[list[str], int, dict[str, str]]: ...
 def onnxruntime_version() -> str: ...
 def port_forms(model: NativeModel) -> list[list[tuple[bool, bool]]]: ...
+def accuracy(
+    model: NativeModel, folder: str, flags: list[str], progress: Callable[[int, int], object] | None
+) -> _Report: ...
+def compare(
+    model: NativeModel, arrays: dict[str, Any], flags: list[str], against: dict[str, Any] | tuple[str, str]
+) -> _Report: ...
+def doctor() -> _Report: ...
+def inspect(model: NativeModel, arrays: dict[str, Any], flags: list[str]) -> tuple[_Report, str | None]: ...
+def make_inputs(model: NativeModel, flags: list[str]) -> dict[str, NDArray[Any]]: ...
+def profile(model: NativeModel, arrays: dict[str, Any], flags: list[str], runs: int | None) -> NativeProfile: ...
+def read_labels(path: str, classes: int) -> list[str]: ...
+def start_profiling(model: NativeModel) -> None: ...
+def stop_profiling(model: NativeModel) -> NativeProfile: ...
+def survey(path: str) -> _Report: ...
+
+@final
+class NativeProfile:
+    def report(self) -> _Report: ...
+    def html(self) -> str: ...
+    def trace(self) -> str: ...
 
 @final
 class DeviceArray:
@@ -56,6 +88,7 @@ class NativeModel:
         cls, origin: str | bytes | tuple[NativeModel, str], backends: list[str], threads: int | None, precision: str
     ) -> Self: ...
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
+    def run_to(self, names: Sequence[str], inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
     def reset(self) -> None: ...
     @property
     def is_stateful(self) -> bool: ...

@@ -84,7 +84,7 @@ def test_pipes(pair):
         ("a.npy b.npy a.npy", "no input is left"),
         ("c=a.npy", 'no input "c"; it takes ["a", "b"]'),
         ("a=a.npy a=b.npy", "given twice"),
-        ("a.npy wide.npy", 'input "b": expected float32 [rows, 3], got float64 [2, 3]'),
+        ("a.npy wide.npy", 'input "b": expected float32 [rows, 3], got float32 [3, 2]'),
         ("absent.npy", "absent.npy: cannot read"),
         (".", "cannot read"),
         ("empty", "the file is empty"),
@@ -96,7 +96,7 @@ def test_pipes(pair):
     ],
 )
 def test_wrong_files(pair, files, words):
-    np.save("wide.npy", A.astype(np.float64))
+    np.save("wide.npy", A.T)
     np.save("words.npy", np.array(["cat"]))
     np.savez("both.npz", a=A, b=B)
     Path("empty").touch()

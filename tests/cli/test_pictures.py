@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper
 from PIL import ExifTags, Image, ImageOps
 
-from builders import EXAMPLE, call, echo, printed, refused, save
+from builders import EXAMPLE, call, echo, printed, refused, reported, save
+from shared_data import shared
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)).resize((60, 40))
 OPEN = [1, 3, "height", "width"]
@@ -15,6 +17,8 @@ LEVEL = 1 / 255
 
 def prepared(picture, shape, *options, dtype="float32", format="PNG", **saving):
     picture.save("picture", format, **saving)
+    if "float" in dtype and not {"--normalize", "--mean"} & set(options):
+        options += ("--normalize", "unit")
     call("run", save(echo(dtype, shape)), "picture", "-o", "y.npy", *options)
     return np.load("y.npy")
 
@@ -51,6 +55,7 @@ def test_layouts(shape, options, arrange):
         ([1, 3, 16, 25], [], PHOTO.resize((25, 16), Image.BILINEAR)),
         ([1, 3, 90, 70], [], PHOTO.resize((70, 90), Image.BILINEAR)),
         ([1, 3, 20, "width"], [], PHOTO.resize((30, 20), Image.BILINEAR)),
+        (OPEN, ["--shape", "1x3x10x12"], PHOTO.resize((12, 10), Image.BILINEAR)),
         (OPEN, ["--size", "12x10"], PHOTO.resize((12, 10), Image.BILINEAR)),
         ([1, 3, 20, 20], ["--fit", "crop"], PHOTO.crop((10, 0, 50, 40)).resize((20, 20), Image.BILINEAR)),
         (
@@ -78,6 +83,19 @@ def test_sizes(shape, options, wanted):
 def test_values(options, dtype, mean, std):
     result = prepared(PHOTO, [1, 40, 60, 3], *options.split(), dtype=dtype)
     np.testing.assert_allclose(result[0], (np.array(PHOTO) / 255 - mean) / std, atol=1e-3)
+
+
+def test_an_onnx_file_may_state_its_scaling_and_colour_order():
+    model = echo("float32", [1, 40, 60, 3])
+    helper.set_model_props(model, {"Image.NominalPixelRange": "Normalized_1_1", "Image.BitmapPixelFormat": "Bgr8"})
+    PHOTO.save("photo.png")
+    call("run", save(model), "photo.png", "-o", "y.npy")
+    np.testing.assert_allclose(np.load("y.npy")[0], np.array(PHOTO)[..., ::-1] / 127.5 - 1, atol=1e-6)
+
+
+def test_a_tflite_file_may_state_its_scaling():
+    metadata = reported("inspect", shared("tflite/mobilenet_v1_025_128_uint8.tflite"), "--no-steps")["metadata"]
+    assert (metadata["input_mean"], metadata["input_std"]) == ("127.5", "127.5")
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -118,10 +136,12 @@ def test_transparency_shows_white_unless_the_model_takes_alpha():
         ([1, 784], "float32", "", "three or four axes"),
         ([1, 3, 8, 3], "float32", "", "--layout"),
         ([1, 5, 8, 8], "float32", "--layout nchw", "not 5"),
-        ([1, 3, 8, 8], "float32", "--size 9x9", "expected float32 [1, 3, 8, 8], got float32 [1, 3, 9, 9]"),
+        ([1, 3, 8, 8], "float32", "--size 9x9 --std 1", "expected float32 [1, 3, 8, 8], got float32 [1, 3, 9, 9]"),
         (OPEN, "float32", "--size 99999x99999", "pixels"),
         (OPEN, "float32", "--mean 0.1,0.2", "2 numbers for 3 channels"),
         (OPEN, "float32", "--mean 127.5", "--normalize raw"),
+        (OPEN, "float32", "--std 255", "--normalize raw"),
+        (OPEN, "float32", "", "--normalize imagenet"),
         (OPEN, "float32", "--std 0", "positive"),
         (OPEN, "uint8", "--normalize signed", "float inputs"),
     ],

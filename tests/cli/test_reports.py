@@ -43,14 +43,14 @@ def test_top_classes_of_each_row():
 
 
 def test_labels_that_are_one_off_are_refused():
-    Path("labels.txt").write_text("background\ncat\ndog\n")
+    Path("labels.txt").write_text("ant\ncat\ndog\n")
     assert 'there are 3 labels, but no output has as many classes: "y" [1, 2]' in refused(
         *run_on(normal(1, 2)), "--labels", "labels.txt"
     )
 
 
 def test_bench_reports_what_it_ran():
-    report = reported("bench", save(difference()), "--runs", 20, "--dim", "rows=7", "--threads", 1)
+    report = reported("bench", save(difference()), "--runs", 20, "--shape", "rows=7", "--threads", 1)
     assert (report["runs"], report["threads"], report["backends"]) == (20, 1, ["cpu"])
     assert [given["shape"] for given in report["inputs"]] == [[7, 3], [7, 3]]
     latency = [report["latency_ms"][key] for key in ("min", "p50", "p90", "p99", "max")]
@@ -58,7 +58,7 @@ def test_bench_reports_what_it_ran():
     assert min(report["load_ms"], report["first_run_ms"], report["peak_memory_bytes"] or 1) > 0
 
 
-@pytest.mark.parametrize("arguments", [["a.npy"], ["--shape", "b=5x3"], ["--shape", "b=[5, 3]"]])
+@pytest.mark.parametrize("arguments", [["a.npy"], ["--shape", "b=5x3"], ["--shape", "b=[5, 3]"], ["--shape", "5,3"]])
 def test_generated_inputs_follow_the_given_ones(arguments):
     np.save("a.npy", normal(5, 3))
     report = reported("bench", save(difference()), *arguments, "--seconds", 0.01)
@@ -67,7 +67,7 @@ def test_generated_inputs_follow_the_given_ones(arguments):
 
 def test_bench_says_which_sizes_it_assumed():
     assert "taking rows as 1" in printed("bench", save(difference()), "-n", 1)
-    assert 'there are ["rows"]' in refused("bench", "model.onnx", "--dim", "batch=2")
+    assert 'the open sizes ["rows"]' in refused("bench", "model.onnx", "--shape", "batch=2")
     assert "--shape" in refused("bench", save(echo()))
 
 
@@ -83,9 +83,9 @@ def test_inspect():
 def test_inspect_still_reports_when_its_guess_cannot_run():
     nodes = [helper.make_node("Reshape", ["x", "pairs"], ["y"])]
     save(model_of(nodes, {"x": ("float32", ["n"])}, {"y": ("float32", None)}, {"pairs": np.array([-1, 2])}))
-    assert "--dim" in reported("inspect", "model.onnx")["not_planned"]
-    assert reported("inspect", "model.onnx", "--dim", "n=4")["planned_for"][0]["shape"] == [4]
-    assert "cannot run" in refused("inspect", "model.onnx", "--dim", "n=3")
+    assert "--shape" in reported("inspect", "model.onnx")["not_planned"]
+    assert reported("inspect", "model.onnx", "--shape", "n=4")["planned_for"][0]["shape"] == [4]
+    assert "cannot run" in refused("inspect", "model.onnx", "--shape", "n=3")
 
 
 def test_names_cannot_steer_the_terminal():
@@ -95,7 +95,7 @@ def test_names_cannot_steer_the_terminal():
     assert reported("inspect", "model.onnx")["inputs"][0]["name"] == name
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "inspect"])
+@pytest.mark.parametrize("command", ["run", "bench", "inspect", "profile", "compare"])
 def test_help_and_exit_codes(command):
     assert "--json" in printed(command, "--help")
     assert "<MODEL>" in refused(command, status=2)

@@ -16,7 +16,7 @@ const MOST_RUNS: u32 = 10_000_000;
 /// Time a model; inputs that no file gives are generated
 #[derive(Args)]
 #[command(after_help = "Examples:
-  corten bench model.onnx --dim batch=8 --dim sequence=128
+  corten bench model.onnx --shape batch=8 --shape sequence=128
   corten bench model.onnx inputs.npz --runs 100 --threads 4")]
 pub(crate) struct Command {
     #[command(flatten)]
@@ -72,7 +72,7 @@ struct Latency {
 impl Command {
     pub fn execute(&self) -> Result<Report> {
         let (model, load_ms) = timed(|| self.model.load())?;
-        let inputs = self.sizes.complete(model.inputs(), self.files.read(model.inputs())?)?;
+        let inputs = self.files.read_or_generate(&model, &self.sizes)?;
         let run = || timed(|| model.run(inputs.iter().map(Input::named)).map(drop)).map(|((), time)| time);
         let first_run_ms = run().map_err(|error| SizeArgs::advise(error, &inputs))?;
         (0..self.warmup).try_for_each(|_| run().map(drop))?;

@@ -5,19 +5,19 @@
 
 #![forbid(unsafe_code)]
 
+mod accuracy;
 mod bench;
 #[cfg(feature = "lc0")]
 mod chess;
-mod classes;
+mod compare;
 mod convert;
-mod inputs;
 mod inspect;
-mod npy;
 mod open;
+mod profile;
+mod ranking;
 mod run;
 mod save;
 mod summary;
-mod text;
 #[cfg(feature = "gpu")]
 mod tune;
 
@@ -25,9 +25,10 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use corten::Result;
 use corten_ir::bail;
+use corten_tools::{doctor, inputs, npy, text};
 use serde::Serialize;
 
 /// Runs neural networks as they were published.
@@ -47,11 +48,25 @@ enum Command {
     Run(run::Command),
     Bench(bench::Command),
     Inspect(inspect::Command),
+    Profile(profile::Command),
+    Compare(compare::Command),
+    Accuracy(accuracy::Command),
     #[cfg(feature = "gpu")]
     Tune(tune::Command),
     Convert(convert::Command),
     #[cfg(feature = "lc0")]
     Chess(chess::Command),
+    /// Try each instruction set and GPU with real kernels, and say what to install for a missing one
+    #[command(after_help = "The exit status is 1 if something is there but does not work.")]
+    Doctor,
+    /// Print a script that completes this command's arguments in a shell
+    #[command(after_help = "Examples:
+  corten completions bash > ~/.local/share/bash-completion/completions/corten
+  corten completions zsh > \"${fpath[1]}/_corten\"
+  corten completions fish > ~/.config/fish/completions/corten.fish")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Carries out the arguments that follow the program's name. Returns 0, 1 for a failure, or 2 for wrong usage.
@@ -64,17 +79,27 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
+    let mut passed = true;
     let outcome = match command {
         Command::Run(command) => print(command.execute(), json),
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
+        Command::Profile(command) => print(command.execute(), json),
+        Command::Compare(command) => print(command.execute().inspect(|report| passed = report.passed), json),
+        Command::Accuracy(command) => print(command.execute(), json),
+        Command::Doctor => print(doctor::doctor().inspect(|report| passed = report.passed()), json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "corten", &mut script);
+            print(Ok(String::from_utf8_lossy(&script)), false)
+        }
         #[cfg(feature = "gpu")]
         Command::Tune(command) => print(command.execute(), json),
         Command::Convert(command) => print(command.execute(), json),
         #[cfg(feature = "lc0")]
         Command::Chess(command) => print(command.execute(json), json),
     };
-    let Err(error) = outcome else { return 0 };
+    let Err(error) = outcome else { return u8::from(!passed) };
     let lines: Vec<String> = error.to_string().lines().map(text::printable).collect();
     let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
     1

@@ -5,28 +5,27 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
-use corten::{Result, Tensor};
+use corten::{Quantization, Result, Tensor};
 use corten_ir::ensure;
+use corten_tools::classes::{self, Labels};
 use serde::Serialize;
 
-use crate::classes::{self, Ranking};
-use crate::inputs::{FileArgs, Input};
+use crate::inputs::{FileArgs, Input, SizeArgs};
 use crate::open::ModelArgs;
+use crate::ranking::{Ranking, rank};
 use crate::save;
 use crate::summary::Summary;
 use crate::text::printable;
 
-/// Run a model on arrays or pictures
+/// Run a model on pictures or tensors
 #[derive(Args)]
 #[command(after_help = "Examples:
   corten run model.onnx photo.jpg --normalize imagenet --labels classes.txt
   corten run model.onnx input_ids=ids.npy attention_mask=mask.npy --output results.npz")]
+#[command(mut_arg("seed", |seed| seed.hide(true)))]
 pub(crate) struct Command {
     #[command(flatten)]
     model: ModelArgs,
-
-    #[command(flatten)]
-    files: FileArgs,
 
     /// Save the results as .npz, or a single result as .npy
     #[arg(short, long, value_name = "FILE")]
@@ -36,9 +35,19 @@ pub(crate) struct Command {
     #[arg(short = 'k', long, value_name = "K")]
     top: Option<NonZeroUsize>,
 
-    /// The classes' names, one a line
+    /// The classes' names, one a line, each perhaps after its index
     #[arg(short, long, value_name = "FILE")]
     labels: Option<PathBuf>,
+
+    /// Give this intermediate tensor in place of the outputs; may be repeated (`corten inspect --tensors` lists them)
+    #[arg(long = "tensor", value_name = "NAME")]
+    tensors: Vec<String>,
+
+    #[command(flatten)]
+    sizes: SizeArgs,
+
+    #[command(flatten)]
+    files: FileArgs,
 }
 
 #[derive(Serialize)]
@@ -63,29 +72,35 @@ impl Command {
     const DEFAULT_TOP: usize = 5;
 
     pub fn execute(&self) -> Result<Report> {
-        let labels = self.labels.as_deref().map(classes::read_labels).transpose()?;
+        let labels = self.labels.as_deref().map(Labels::read).transpose()?;
         let model = self.model.load()?;
         if let Some(path) = &self.output {
             let sources = self.files.paths(model.inputs()).chain([&*self.model.path]).chain(self.labels.as_deref());
-            save::check(path, model.outputs().len(), sources)?;
+            let count = if self.tensors.is_empty() { model.outputs().len() } else { self.tensors.len() };
+            save::check(path, count, sources)?;
         }
-        let inputs = self.files.read(model.inputs())?;
-        let results = model.run(inputs.iter().map(Input::named))?;
+        let inputs = self.files.read(&model, &self.sizes)?;
+        let named = inputs.iter().map(Input::named);
+        let results = if self.tensors.is_empty() { model.run(named) } else { model.run_to(&self.tensors, named) }?;
 
-        let from_picture = inputs.iter().any(|input| input.picture.is_some());
+        let from_picture = self.tensors.is_empty() && inputs.iter().any(|input| input.picture.is_some());
+        let quantization = |name: &str| model.outputs().iter().find(|port| port.name == name)?.quantization;
         let describe = |(name, tensor): (&str, &Tensor)| Output {
             name: name.to_owned(),
             dtype: tensor.dtype().name(),
             shape: tensor.shape().to_vec(),
             summary: Summary::of(tensor),
-            top: self.rank(tensor, labels.as_deref(), from_picture),
+            top: self.rank((tensor, quantization(name)), labels.as_ref(), from_picture),
         };
         let outputs: Vec<Output> = results.iter().map(describe).collect();
-        if let Some(count) = labels.as_ref().map(Vec::len) {
+        if let Some(labels) = &labels {
             let shapes: Vec<String> =
                 outputs.iter().map(|output| format!("{:?} {:?}", output.name, output.shape)).collect();
             let used = outputs.iter().any(|output| !output.top.is_empty());
-            ensure!(used, Input, "there are {count} labels, but no output has as many classes: {}", shapes.join(", "));
+            let (count, shapes) = (labels.count(), shapes.join(", "));
+            let advice = results.iter().filter_map(|(_, it)| classes::count(it)).map(|it| labels.advice(it)).max();
+            let advice = advice.unwrap_or_default();
+            ensure!(used, Input, "there are {count} labels, but no output has as many classes: {shapes}{advice}");
         }
         if let Some(path) = &self.output {
             save::save(path, &results)?;
@@ -94,24 +109,28 @@ impl Command {
     }
 
     /// The best classes of an output that is to be read as scores, else nothing.
-    fn rank(&self, scores: &Tensor, labels: Option<&[String]>, from_picture: bool) -> Vec<Ranking> {
-        let is_scores = |&classes: &usize| match labels {
-            Some(labels) => labels.len() == classes,
-            None => self.top.is_some() || (from_picture && self.output.is_none() && classes == scores.len()),
-        };
+    fn rank(
+        &self,
+        scores: (&Tensor, Option<Quantization>),
+        labels: Option<&Labels>,
+        from_picture: bool,
+    ) -> Vec<Ranking> {
+        let Some(classes) = classes::count(scores.0) else { return Vec::new() };
         let top = self.top.map_or(Self::DEFAULT_TOP, NonZeroUsize::get);
-        classes::count(scores)
-            .filter(is_scores)
-            .map_or_else(Vec::new, |classes| classes::rank(scores, classes, top, labels))
+        let is_one_row = from_picture && self.output.is_none() && classes == scores.0.len();
+        match labels.map(|labels| labels.for_classes(classes)) {
+            Some(Some(names)) => rank(scores, classes, top, Some(&names)),
+            None if self.top.is_some() || is_one_row => rank(scores, classes, top, None),
+            _ => Vec::new(),
+        }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // No file says how its pictures are to be prepared, so the user is shown what was assumed.
         for input in &self.inputs {
-            if let Some(picture) = &input.picture {
-                writeln!(f, "{}: {picture}", printable(&input.name))?;
+            if let Some(preparation) = input.picture.as_ref().or(input.converted.as_ref()) {
+                writeln!(f, "{}: {preparation}", printable(&input.name))?;
             }
         }
         for Output { name, dtype, shape, summary, top } in &self.outputs {

@@ -62,8 +62,7 @@ struct Trial {
 impl Command {
     pub fn execute(&self) -> Result<Report> {
         let tuner = Tuner::load(&self.model.path, &self.model.options())?;
-        let ports = tuner.model().inputs();
-        let inputs = self.sizes.complete(ports, self.files.read(ports)?)?;
+        let inputs = self.files.read_or_generate(tuner.model(), &self.sizes)?;
         let style = ProgressStyle::with_template("tuning {wide_bar} {percent}%").expect("the template is valid");
         let (bar, budget) = (
             ProgressBar::new(1000).with_style(style),

@@ -16,6 +16,11 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// The arithmetic that it really uses, which may be finer than what was asked for.
+    fn precision(&self) -> Precision {
+        Precision::Exact
+    }
+
     /// Whether it can compute this node. It is never asked about inputs, constants, sizes or views, which every
     /// backend must take, and no node that it is asked about has an empty result.
     fn supports(&self, graph: &Graph, value: Value) -> bool;

@@ -1,6 +1,14 @@
 //! Lays a program's temporary tensors out in one arena, and checks the result independently.
 
+use std::cmp::Reverse;
+
 use corten_ir::{Result, ensure, error};
+
+/// An arena is good enough if it is over its lower bound by no more than one part in so many.
+const SLACK: usize = 20;
+/// Every new input size pays for the search, so it is kept short.
+const MOST_ROUNDS: usize = 32;
+const MOST_RIVALRIES: usize = 1 << 18;
 
 /// Memory that is needed from the step that first writes it to the step that last reads it.
 #[derive(Clone, Copy, Debug)]
@@ -42,10 +50,50 @@ impl MemoryMap {
 }
 
 impl Arena {
-    /// Places `blocks`, which are sorted by their first step, each in the lowest gap that is free when it starts.
+    /// Places `blocks`, which are sorted by their first step, as near to the lower bound as a short search gets.
+    pub fn plan(blocks: &[Block], alignment: usize) -> Result<Self> {
+        let mut best = Self::in_step_order(blocks, alignment)?;
+        let bound = lower_bound(blocks, alignment);
+        let enough = bound.saturating_add(bound / SLACK);
+        let Some(rivals) = (best.bytes > enough).then(|| rivals(blocks)).flatten() else { return Ok(best) };
+        let sizes = Vec::from_iter(blocks.iter().map(|block| block.bytes.next_multiple_of(alignment)));
+        // Large blocks are the hardest to fit, so they go first. Whatever then sticks out goes before them next time.
+        let mut order = Vec::from_iter(0..blocks.len());
+        order.sort_by_key(|&block| Reverse(sizes[block]));
+        for _ in 0..MOST_ROUNDS {
+            let arena = Self::in_order(&order, &sizes, &rivals);
+            order.sort_by_key(|&block| arena.offsets[block].saturating_add(sizes[block]) <= enough);
+            if arena.bytes < best.bytes {
+                best = arena;
+            }
+            if best.bytes <= enough {
+                break;
+            }
+        }
+        Ok(best)
+    }
+
+    /// Puts each block in the lowest gap among those of its `rivals` that are placed already.
+    fn in_order(order: &[usize], sizes: &[usize], rivals: &[Vec<usize>]) -> Self {
+        let mut arena = Self { offsets: vec![0; sizes.len()], bytes: 0 };
+        let (mut ends, mut taken) = (vec![0; sizes.len()], Vec::new());
+        for &block in order {
+            taken.clear();
+            taken.extend(rivals[block].iter().map(|&rival| (arena.offsets[rival], ends[rival])));
+            taken.sort_unstable();
+            let start = taken.iter().fold(0usize, |start, &(from, to)| {
+                if from < start.saturating_add(sizes[block]) { start.max(to) } else { start }
+            });
+            (arena.offsets[block], ends[block]) = (start, start.saturating_add(sizes[block]));
+            arena.bytes = arena.bytes.max(ends[block]);
+        }
+        arena
+    }
+
+    /// Puts each block in the lowest gap that is free when it starts.
     ///
     /// Low gaps were used last, so a step tends to write to memory that is still in cache.
-    pub fn plan(blocks: &[Block], alignment: usize) -> Result<Self> {
+    fn in_step_order(blocks: &[Block], alignment: usize) -> Result<Self> {
         let mut arena = Self::default();
         // The start, end and last step of each live block, by address.
         let mut live: Vec<(usize, usize, usize)> = Vec::new();
@@ -81,6 +129,19 @@ impl Arena {
     }
 }
 
+/// For each block, those that are live at the same time. `None` if there are too many to search among.
+fn rivals(blocks: &[Block]) -> Option<Vec<Vec<usize>>> {
+    let (mut rivals, mut budget) = (vec![Vec::new(); blocks.len()], MOST_RIVALRIES);
+    for (a, block) in blocks.iter().enumerate() {
+        for b in (a + 1..blocks.len()).take_while(|&b| blocks[b].first <= block.last) {
+            budget = budget.checked_sub(1)?;
+            rivals[a].push(b);
+            rivals[b].push(a);
+        }
+    }
+    Some(rivals)
+}
+
 fn lower_bound(blocks: &[Block], alignment: usize) -> usize {
     let mut changes = vec![0i128; blocks.iter().map(|block| block.last + 2).max().unwrap_or(0)];
     for block in blocks {
@@ -105,6 +166,22 @@ mod tests {
             let arena = Arena::plan(&blocks, 64).unwrap();
             arena.check(&blocks).unwrap();
             assert!(arena.offsets.iter().all(|offset| offset % 64 == 0));
+        }
+    }
+
+    #[test]
+    fn networks_of_random_layers_come_near_the_lower_bound() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            // Most tensors feed the next step alone, and some a residual connection too.
+            let reach = |rng: &mut fastrand::Rng| if rng.u8(..4) == 0 { rng.usize(2..8) } else { 1 };
+            let block = |first| Block { bytes: 1024 << rng.u32(..6), first, last: first + reach(&mut rng) };
+            let blocks: Vec<Block> = (0..60).map(block).collect();
+            let live = |step| blocks.iter().filter(|it| (it.first..=it.last).contains(&step)).map(|it| it.bytes).sum();
+            let bound: usize = (0..70).map(live).max().unwrap();
+            let map = MemoryMap::of(blocks, 64).unwrap();
+            assert_eq!(map.lower_bound(), bound);
+            assert!(map.arena.bytes * 10 <= bound * 11, "{} bytes for a bound of {bound}", map.arena.bytes);
         }
     }
 

@@ -73,6 +73,10 @@ impl Backend for Gpu {
         Some(self.identity().to_owned())
     }
 
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+
     fn supports(&self, graph: &Graph, value: Value) -> bool {
         lower::supports(graph, value, self.device.target())
     }

@@ -1,5 +1,7 @@
 //! Scalar expressions: the body of every elementwise operation.
 
+use alloc::format;
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
@@ -132,6 +134,18 @@ impl Expr {
 
     pub fn terms(&self) -> &[(Term, DType)] {
         &self.terms
+    }
+
+    /// Its operations, for people.
+    pub fn summary(&self) -> String {
+        let names = self.terms.iter().filter_map(|(term, _)| match term {
+            Term::Input(_) | Term::Constant(_) => None,
+            Term::Cast(_) => Some("cast".into()),
+            Term::Select(..) => Some("select".into()),
+            Term::Unary(op, _) => Some(format!("{op:?}")),
+            Term::Binary(op, ..) => Some(format!("{op:?}")),
+        });
+        names.collect::<Vec<_>>().join(" ").to_ascii_lowercase()
     }
 
     pub fn term(&self, position: usize) -> Term {

@@ -10,6 +10,7 @@ mod compat;
 mod dlpack;
 mod errors;
 mod model;
+mod tools;
 
 #[pyo3::pymodule]
 mod _core {
@@ -23,6 +24,11 @@ mod _core {
     use crate::dlpack::DeviceArray;
     #[pymodule_export]
     use crate::model::NativeModel;
+    #[pymodule_export]
+    use crate::tools::{
+        NativeProfile, accuracy, compare, doctor, inspect, make_inputs, profile, read_labels, start_profiling,
+        stop_profiling, survey,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

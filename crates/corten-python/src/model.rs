@@ -87,28 +87,12 @@ impl NativeModel {
     /// Returns a dict in the model's output order. Its arrays are writable and belong to the caller. A sequence is a
     /// list of arrays, and an absent optional is None.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
-        let (py, inputs) = (inputs.py(), self.as_dict(inputs)?);
-        let mut tensors = Vec::with_capacity(inputs.len());
-        for (name, value) in inputs {
-            let not_text = |_| InputError::new_err(format!("an input's name must be a str, not {name:?}"));
-            let name: PyBackedStr = name.extract().map_err(not_text)?;
-            let item = arrays::to_item(&name, &value, self.model.inputs())?;
-            tensors.push((name, item));
-        }
-        // The last reference to each array stays here: dropped without the GIL, it would go through a locked queue.
-        let results: Vec<Item<Delivery>> = detached(py, || {
-            let outputs = self.model.run(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())))?;
-            outputs.into_items().into_iter().map(|item| item.try_map(Delivery::new)).collect()
-        })?;
-        let named = PyDict::new(py);
-        for (name, result) in self.output_names.iter().zip(results) {
-            match result.try_map(|delivery| delivery.into_object(py))? {
-                Item::Tensor(array) => named.set_item(name, array)?,
-                Item::Sequence(arrays) => named.set_item(name, PyList::new(py, arrays)?)?,
-                Item::Absent => named.set_item(name, py.None())?,
-            }
-        }
-        Ok(named)
+        self.call(inputs, None)
+    }
+
+    /// As `run`, but returns the tensors with these names, which may be any that the model's operators compute.
+    fn run_to<'py>(&self, names: Vec<String>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        self.call(inputs, Some(&names))
     }
 
     /// Makes a stateful model forget its earlier calls.
@@ -165,6 +149,36 @@ impl NativeModel {
 }
 
 impl NativeModel {
+    fn call<'py>(&self, inputs: &Bound<'py, PyAny>, wanted: Option<&[String]>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, inputs) = (inputs.py(), self.as_dict(inputs)?);
+        let mut tensors = Vec::with_capacity(inputs.len());
+        for (name, value) in inputs {
+            let not_text = |_| InputError::new_err(format!("an input's name must be a str, not {name:?}"));
+            let name: PyBackedStr = name.extract().map_err(not_text)?;
+            let item = arrays::to_item(&name, &value, self.model.inputs())?;
+            tensors.push((name, item));
+        }
+        // The last reference to each array stays here: dropped without the GIL, it would go through a locked queue.
+        let results: Vec<Item<Delivery>> = detached(py, || {
+            let named = tensors.iter().map(|(name, tensor)| (&**name, tensor.clone()));
+            let outputs = match wanted {
+                Some(names) => self.model.run_to(names, named),
+                None => self.model.run(named),
+            }?;
+            outputs.into_items().into_iter().map(|item| item.try_map(Delivery::new)).collect()
+        })?;
+        let named = PyDict::new(py);
+        let wanted = wanted.map(|names| Vec::from_iter(names.iter().map(|name| PyString::new(py, name).unbind())));
+        for (name, result) in wanted.as_ref().unwrap_or(&self.output_names).iter().zip(results) {
+            match result.try_map(|delivery| delivery.into_object(py))? {
+                Item::Tensor(array) => named.set_item(name, array)?,
+                Item::Sequence(arrays) => named.set_item(name, PyList::new(py, arrays)?)?,
+                Item::Absent => named.set_item(name, py.None())?,
+            }
+        }
+        Ok(named)
+    }
+
     fn as_dict<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         if let Ok(dict) = inputs.cast::<PyDict>() {
             // Converting an array can let another thread in, and a dict must not change while it is walked.

@@ -14,6 +14,8 @@ pub struct Layer {
     pub source: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// Its place in the graph that it was listed from.
+    pub value: Value,
 }
 
 /// Each named tensor, in the order of computing. If the format names none, each operator's result takes its name.
@@ -34,19 +36,24 @@ fn named(graph: &Graph) -> Vec<(String, Value)> {
     numbered.collect()
 }
 
-/// The layers that the results need and that depend on the inputs' contents.
-pub(crate) fn list(graph: &Graph) -> Vec<Layer> {
-    let needed = graph.needed_by(graph.results());
-    let is_computed = |&(_, value): &(String, Value)| {
-        needed[value.index()] && !graph[value].is_constant && !matches!(graph[value].op, Op::Sizes(_) | Op::Input(_))
-    };
-    let layer = |(name, value): (String, Value)| Layer {
-        name,
-        source: graph[value].origin.as_deref().unwrap_or_default().to_owned(),
-        dtype: graph.dtype(value),
-        shape: evaluate_shape(graph.shape(value), graph.call_symbols()),
-    };
-    named(graph).into_iter().filter(is_computed).map(layer).collect()
+impl Layer {
+    /// The layers of a [graph](crate::Model::graph) that its results need and that depend on the inputs' contents.
+    pub fn all(graph: &Graph) -> Vec<Self> {
+        let needed = graph.needed_by(graph.results());
+        let is_computed = |&(_, value): &(String, Value)| {
+            needed[value.index()]
+                && !graph[value].is_constant
+                && !matches!(graph[value].op, Op::Sizes(_) | Op::Input(_))
+        };
+        let layer = |(name, value): (String, Value)| Self {
+            name,
+            value,
+            source: graph[value].origin.as_deref().unwrap_or_default().to_owned(),
+            dtype: graph.dtype(value),
+            shape: evaluate_shape(graph.shape(value), graph.call_symbols()),
+        };
+        named(graph).into_iter().filter(is_computed).map(layer).collect()
+    }
 }
 
 /// What each of `wanted` names: one of the model's `outputs`, a tensor, or the last tensor of an operator.

@@ -37,6 +37,14 @@ pub fn backends() -> Vec<String> {
     names.collect()
 }
 
+/// The instruction sets that `cpu:NAME` takes on this machine. Plain `cpu` takes the first.
+pub fn instruction_sets() -> Vec<&'static str> {
+    #[cfg(feature = "cpu")]
+    return InstructionSet::available().iter().map(|set| set.name).collect();
+    #[cfg(not(feature = "cpu"))]
+    Vec::new()
+}
+
 impl Options {
     const MOST_THREADS: usize = 1024;
 

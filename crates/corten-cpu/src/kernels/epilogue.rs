@@ -5,7 +5,7 @@
 
 use corten_ir::{Binary, DType, Dim, Expr, Layout, Op, Result, Term, Value};
 
-use super::map::{Code, Plane, summary};
+use super::map::{Code, Plane};
 use super::{Frame, with_adjacent_columns};
 use crate::lowering::Lowering;
 use crate::program::Operand;
@@ -92,7 +92,7 @@ impl Epilogue {
         let operand =
             |position: usize| if let Term::Input(number) = expr.term(position) { Some(inputs[number]) } else { None };
         let positions = || 0..expr.terms().len();
-        let mut epilogue = Self { summary: summary(expr), ..Self::default() };
+        let mut epilogue = Self { summary: expr.summary(), ..Self::default() };
         let mut current =
             positions().find(|&position| operand(position).is_some_and(|(number, _)| number == 0)).unwrap_or(0);
         loop {

@@ -135,7 +135,13 @@ impl Partition {
         let entry = Entry { subgraph: 0, inputs: unnamed(&given), outputs: unnamed(&wanted) };
         let state = inputs[given.len()..].to_vec();
         let subgraphs = vec![Subgraph { tensors: tensors.specs, inputs: given, outputs: wanted, nodes }];
-        let model = Arc::new(Model { subgraphs, signatures: Vec::new(), state, metadata: Vec::new(), lacking: Default::default() });
+        let model = Arc::new(Model {
+            subgraphs,
+            signatures: Vec::new(),
+            state,
+            metadata: Vec::new(),
+            lacking: Default::default(),
+        });
         Ok(Self { model, entry, inputs, outputs, reads, writes })
     }
 

@@ -8,7 +8,7 @@ use corten_ir::{Graph, Item, Result, Source, Tensor};
 
 use super::Model;
 use crate::planner::{self, Imported};
-use crate::{Layer, Options, Outputs, Recording, inputs, layers, lineage, mapping};
+use crate::{Layer, Options, Outputs, Recording, inputs, lineage, mapping};
 
 /// How a model would run one call.
 pub struct Explanation {
@@ -58,7 +58,7 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (S, T)>,
     ) -> Result<Vec<Layer>> {
-        self.graph(inputs).map(|graph| layers::list(&graph))
+        self.graph(inputs).map(|graph| Layer::all(&graph))
     }
 
     /// The primitives that the importer builds for these inputs.
@@ -79,7 +79,7 @@ impl Model {
         let plan = Plan::compile(&optimized, input_count, &self.backends)?;
         let mut accounts = plan.accounts(optimized.call_symbols())?;
         lineage::complete(&imported, &mut accounts);
-        Ok(Explanation { layers: layers::list(&imported), imported, optimized, accounts })
+        Ok(Explanation { layers: Layer::all(&imported), imported, optimized, accounts })
     }
 
     fn import<S: AsRef<str>, T: Into<Item<Tensor>>>(

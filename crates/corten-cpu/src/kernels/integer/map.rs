@@ -4,7 +4,7 @@ use corten_ir::{DType, Expr, Result};
 
 use super::elementwise::{Elementwise, is_small_integer};
 use crate::kernels::copy::Blocks;
-use crate::kernels::map::{Plane, summary};
+use crate::kernels::map::Plane;
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::program::Operand;
@@ -27,7 +27,7 @@ pub(in crate::kernels) fn lower<S: Simd>(
     let map = Elementwise::compile(expr, &inputs)?;
     Some(Map {
         set: super::set_of(lowering),
-        description: format!("integer {} ({})", map.name(), summary(expr)),
+        description: format!("integer {} ({})", map.name(), expr.summary()),
         map,
         dtypes,
     })

@@ -180,15 +180,3 @@ impl<'a> Compiler<'a> {
         self.instructions.push(Instruction::Line { factor, addend, low, high });
     }
 }
-
-/// The expression's operations, for people.
-pub(in crate::kernels) fn summary(expr: &Expr) -> String {
-    let names = expr.terms().iter().filter_map(|(term, _)| match term {
-        Term::Input(_) | Term::Constant(_) => None,
-        Term::Cast(_) => Some("cast".to_owned()),
-        Term::Select(..) => Some("select".to_owned()),
-        Term::Unary(op, _) => Some(format!("{op:?}").to_lowercase()),
-        Term::Binary(op, ..) => Some(format!("{op:?}").to_lowercase()),
-    });
-    names.collect::<Vec<_>>().join(" ")
-}

@@ -8,7 +8,7 @@ mod interpreter;
 
 use corten_ir::{DType, Expr, Layout, Result, Value};
 
-pub(super) use self::code::{Code, summary};
+pub(super) use self::code::Code;
 pub(super) use self::interpreter::Plane;
 use super::copy::{Blocks, merge_axes};
 use super::{Frame, Kernel};
@@ -46,7 +46,7 @@ struct Map<S> {
 
 impl<S: Simd> Kernel for Map<S> {
     fn describe(&self) -> String {
-        format!("{}map ({})", if self.code.is_some() { "" } else { "scalar " }, summary(&self.expr))
+        format!("{}map ({})", if self.code.is_some() { "" } else { "scalar " }, self.expr.summary())
     }
 
     fn may_overwrite(&self, _: usize) -> bool {

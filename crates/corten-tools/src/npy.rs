@@ -31,7 +31,7 @@ fn dtype_of(stored: &TypeStr) -> Option<DType> {
     DType::ALL.iter().copied().find(matches)
 }
 
-pub(crate) fn read_npy(mut file: impl Read) -> Result<Tensor> {
+pub fn read_npy(mut file: impl Read) -> Result<Tensor> {
     let header = NpyHeader::from_reader(&mut file).map_err(|cause| error!(Input, "damaged .npy header: {cause}"))?;
     let stored = header.dtype();
     let plain = if let npyz::DType::Plain(stored) = &stored { Some(stored) } else { None };
@@ -70,7 +70,7 @@ fn gather(stored: &Tensor, strides: &[u64]) -> Result<Tensor> {
     })
 }
 
-pub(crate) fn read_npz(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+pub fn read_npz(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
     let damaged = |cause: &dyn std::fmt::Display| error!(Input, "damaged or incomplete .npz file: {cause}");
     let mut archive = ZipArchive::new(file).map_err(|cause| damaged(&cause))?;
     let count = archive.len();
@@ -87,7 +87,7 @@ pub(crate) fn read_npz(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> 
 }
 
 /// Types that NumPy lacks are written as `float32`, which holds each of their values exactly.
-pub(crate) fn write_npy(mut file: impl Write, tensor: &Tensor) -> io::Result<()> {
+pub fn write_npy(mut file: impl Write, tensor: &Tensor) -> io::Result<()> {
     let Some(kind) = kind_of(tensor.dtype()) else {
         let wide = Tensor::from_fn(DType::F32, tensor.shape(), |position| tensor.get(position));
         return write_npy(file, &wide.map_err(io::Error::other)?);
@@ -99,10 +99,7 @@ pub(crate) fn write_npy(mut file: impl Write, tensor: &Tensor) -> io::Result<()>
     file.write_all(tensor.bytes())
 }
 
-pub(crate) fn write_npz<'a>(
-    file: impl Write + Seek,
-    tensors: impl Iterator<Item = (&'a str, &'a Tensor)>,
-) -> io::Result<()> {
+pub fn write_npz<'a>(file: impl Write + Seek, tensors: impl Iterator<Item = (&'a str, &'a Tensor)>) -> io::Result<()> {
     let mut archive = ZipWriter::new(file);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, tensor) in tensors {

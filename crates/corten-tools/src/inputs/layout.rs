@@ -7,7 +7,7 @@ use corten_ir::{bail, ensure};
 use super::pixels::Size;
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Layout {
+pub enum Layout {
     Nchw,
     Nhwc,
     Chw,
@@ -16,7 +16,7 @@ pub(super) enum Layout {
 }
 
 impl Layout {
-    pub fn axes(self) -> &'static str {
+    pub(crate) fn axes(self) -> &'static str {
         match self {
             Self::Nchw => "nchw",
             Self::Nhwc => "nhwc",
@@ -31,16 +31,16 @@ impl Layout {
     }
 
     /// The size of an axis, if the port has it and fixes it.
-    pub fn fixed(self, port: &Port, axis: char) -> Option<usize> {
+    pub(crate) fn fixed(self, port: &Port, axis: char) -> Option<usize> {
         if let Extent::Fixed(size) = self.extent(port, axis)? { Some(*size) } else { None }
     }
 
-    pub fn has_rank_of(self, port: &Port) -> bool {
+    pub(crate) fn has_rank_of(self, port: &Port) -> bool {
         port.shape.as_ref().is_none_or(|shape| shape.len() == self.axes().len())
     }
 
     /// The shape of a batch of pictures, and the strides of its channels, rows and columns.
-    pub fn arrange(self, batch: usize, channels: usize, [width, height]: Size) -> (Vec<usize>, [usize; 3]) {
+    pub(crate) fn arrange(self, batch: usize, channels: usize, [width, height]: Size) -> (Vec<usize>, [usize; 3]) {
         let size = |axis| match axis {
             'n' => batch,
             'c' => channels,
@@ -52,7 +52,7 @@ impl Layout {
     }
 
     /// The one layout whose channel axis looks like one.
-    pub fn of(port: &Port) -> Result<Self> {
+    pub(crate) fn of(port: &Port) -> Result<Self> {
         let ranked = || Self::value_variants().iter().copied().filter(|layout| layout.has_rank_of(port));
         ensure!(ranked().next().is_some(), Input, "a picture needs an input with three or four axes");
         let has_channels = |layout: &Self| match layout.extent(port, 'c') {

@@ -14,7 +14,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use super::resample::resample;
 
 /// A width and a height.
-pub(super) type Size = [u32; 2];
+pub type Size = [u32; 2];
 
 /// The most pixels in a picture, before or after it is resized.
 const MOST_PIXELS: u64 = 1 << 28;
@@ -39,7 +39,7 @@ pub(super) fn format_of(head: &[u8]) -> Result<Option<ImageFormat>> {
     }
 }
 
-pub(super) struct Picture {
+pub(crate) struct Picture {
     stored: DynamicImage,
     orientation: Orientation,
 }

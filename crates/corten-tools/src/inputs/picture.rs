@@ -1,9 +1,10 @@
 //! Fits a picture to an input's layout, size and type.
 
 use clap::{Args, ValueEnum};
-use corten::{Port, Result, Scalar, Tensor};
+use corten::{Model, Port, Result, Scalar, Tensor};
 use corten_ir::{bail, ensure};
 
+use super::convert::quantize;
 use super::generated::sizes_in;
 use super::layout::Layout;
 use super::normalize::NormalizeArgs;
@@ -11,35 +12,43 @@ use super::pixels::{Picture, Size, check_size};
 
 /// Where `levels` puts grey.
 const GREY: usize = 4;
+const WHITE: u8 = 255;
 
-#[derive(Args)]
-pub(crate) struct PictureArgs {
+#[derive(Args, Clone)]
+pub struct PictureArgs {
     #[command(flatten)]
-    values: NormalizeArgs,
+    pub values: NormalizeArgs,
 
     /// Put blue first and red last, as OpenCV does
     #[arg(long, help_heading = "Pictures")]
-    bgr: bool,
+    pub bgr: bool,
 
     /// How to reach the input's proportions
     #[arg(long, value_name = "HOW", default_value = "stretch", help_heading = "Pictures")]
-    fit: Fit,
+    pub fit: Fit,
 
     /// The size for an input that leaves it open [default: the picture's own]
     #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = size, help_heading = "Pictures")]
-    size: Option<Size>,
+    pub size: Option<Size>,
 
     /// The order of the input's axes [default: told from its shape]
     #[arg(long, ignore_case = true, help_heading = "Pictures")]
-    layout: Option<Layout>,
+    pub layout: Option<Layout>,
 
     /// The grey level behind transparent pixels and in padding
-    #[arg(long, value_name = "0..255", default_value_t = 255, help_heading = "Pictures")]
-    background: u8,
+    #[arg(long, value_name = "0..255", default_value_t = WHITE, help_heading = "Pictures")]
+    pub background: u8,
+}
+
+impl Default for PictureArgs {
+    fn default() -> Self {
+        let (values, bgr, size, layout) = Default::default();
+        Self { values, bgr, fit: Fit::Stretch, size, layout, background: WHITE }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Fit {
+pub enum Fit {
     /// Keep the whole picture and change its proportions
     Stretch,
     /// Keep the proportions and cut off the edges
@@ -59,11 +68,28 @@ fn size(text: &str) -> Result<Size, &'static str> {
 }
 
 impl PictureArgs {
-    /// The tensor, and a line on how it was made.
-    pub(super) fn fit(&self, picture: &Picture, port: &Port) -> Result<(Tensor, String)> {
+    /// These options, with what the model's file says of `port` where they say nothing.
+    pub(crate) fn as_stated_by(&self, model: &Model, port: &Port) -> Self {
+        let (metadata, mut args) = (model.metadata(), self.clone());
+        let entry = |key: &str| metadata.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, text)| &**text);
+        args.bgr |= entry("Image.BitmapPixelFormat").is_some_and(|format| format.to_lowercase().starts_with("bgr"));
+        if self.values.is_unset() && port.dtype.is_float() {
+            args.values = NormalizeArgs::stated(entry, model.inputs()[0].name == port.name).unwrap_or_default();
+        }
+        args
+    }
+
+    pub(crate) fn layout_of(&self, port: &Port) -> Result<Layout> {
         let layout = self.layout.map_or_else(|| Layout::of(port), Ok)?;
         let axes = layout.axes();
         ensure!(layout.has_rank_of(port), Input, "--layout {axes} needs an input with {} axes", axes.len());
+        Ok(layout)
+    }
+
+    /// The tensor, and a line on how it was made.
+    pub(crate) fn fit(&self, picture: &Picture, port: &Port) -> Result<(Tensor, String)> {
+        let layout = self.layout_of(port)?;
+        let axes = layout.axes();
         let channels = layout.fixed(port, 'c').unwrap_or(if axes.contains('c') { 3 } else { 1 });
         let (order, colours): (&[usize], _) = match (channels, self.bgr) {
             (1, _) => (&[GREY], "grey"),
@@ -79,13 +105,18 @@ impl PictureArgs {
             Fit::Crop => (largest_within(own, size), size, "cropped"),
             Fit::Pad => (own, largest_within(size, own), "padded"),
         };
+        let (scales, values) = self.values.scales(port, order)?;
         let pixels = picture.resample(middle, inner)?;
-        let (scales, values) = self.values.scales(port.dtype, order)?;
 
         let [width, height] = size;
         let (shape, [c, h, w]) = layout.arrange(layout.fixed(port, 'n').unwrap_or(1), channels, size);
         let [left, top] = [0, 1].map(|side| (size[side] - inner[side]) / 2);
-        let (dtype, is_float) = (port.dtype, port.dtype.is_float());
+        let (dtype, quantization) = (port.dtype, port.quantization.filter(|_| !self.values.is_unset()));
+        let stored = |value: f64| match quantization {
+            _ if dtype.is_float() => Scalar::from(value),
+            Some(quantization) => quantize(value, quantization, dtype),
+            None => Scalar::from(value.round() as i64),
+        };
         let paint = |bytes: &mut [u8]| {
             for (y, x) in (0..height).flat_map(|y| (0..width).map(move |x| (y, x))) {
                 let pixel = pixels.get_pixel_checked(x.wrapping_sub(left), y.wrapping_sub(top));
@@ -93,7 +124,7 @@ impl PictureArgs {
                 for (channel, (&colour, (factor, offset))) in order.iter().zip(&scales).enumerate() {
                     let value = levels[colour] * factor + offset;
                     let position = channel * c + y as usize * h + x as usize * w;
-                    Scalar::from(if is_float { value } else { value.round() }).store(dtype, bytes, position);
+                    stored(value).store(dtype, bytes, position);
                 }
             }
         };
