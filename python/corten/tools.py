@@ -115,10 +115,7 @@ def inspect(model: Model | File, inputs: Inputs = None, **options: object) -> In
         try:
             model = load(path)
         except UnsupportedError as error:
-            report = Inspection(_core.survey(os.fspath(path)))
-            if not report["unsupported"]:
-                raise error
-            return report
+            return Inspection(_core.survey(os.fspath(path), str(error)))
     fields, dot = _core.inspect(model, *_arguments(inputs, options))
     report = Inspection(fields)
     report.dot = dot

@@ -56,6 +56,7 @@ def test_layouts(shape, options, arrange):
         ([1, 3, 90, 70], [], PHOTO.resize((70, 90), Image.BILINEAR)),
         ([1, 3, 20, "width"], [], PHOTO.resize((30, 20), Image.BILINEAR)),
         (OPEN, ["--shape", "1x3x10x12"], PHOTO.resize((12, 10), Image.BILINEAR)),
+        ([1, 3, 20, 20], ["--crop", "0.75"], PHOTO.crop((15, 5, 45, 35)).resize((20, 20), Image.BILINEAR)),
         (OPEN, ["--size", "12x10"], PHOTO.resize((12, 10), Image.BILINEAR)),
         ([1, 3, 20, 20], ["--fit", "crop"], PHOTO.crop((10, 0, 50, 40)).resize((20, 20), Image.BILINEAR)),
         (

@@ -120,7 +120,8 @@ def test_graphviz_draws_the_model_before_and_after():
 
     before, after = labels("--graph", "before"), labels("--graph", "after")
     assert {"x", "y", "Conv", '<a "b"> \\N &amp;', "BatchNormalization", "Relu"} <= set(before)
-    assert {"conv [1, 1]", "map (add max)"} <= set(after)
+    fused = next(number for number, text in enumerate(after) if text.endswith("on cpu: conv [1, 1] + (add max)"))
+    assert after[fused + 2 : fused + 4] == ["BatchNormalization norm", "Relu relu"]
     assert sorted(labels()) == sorted(before + after)
 
 

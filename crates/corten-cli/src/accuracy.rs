@@ -12,12 +12,11 @@ use crate::open::ModelArgs;
 /// Measure a classifier's top-1 and top-5 accuracy on a folder of pictures
 #[derive(Args)]
 #[command(after_help = "A folder's class is found by its name among --labels, or else by its number. If there are as \
-many folders as
-the model has classes, their alphabetical order serves, as in torchvision.
+many folders as the model has classes, their alphabetical order serves, as in torchvision.
 
 Examples:
   corten accuracy model.tflite photos --labels classes.txt
-  corten accuracy model.onnx imagenet/val --normalize imagenet --fit crop --limit 1000
+  corten accuracy model.onnx imagenet/val --normalize imagenet --crop 0.875 --limit 1000
   corten accuracy model.onnx images --list val.txt --normalize signed --offset 1")]
 pub(crate) struct Command {
     #[command(flatten)]

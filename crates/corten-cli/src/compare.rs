@@ -15,10 +15,10 @@ use crate::open::ModelArgs;
 /// Check a model's results against another backend's or saved ones, and name the first layer that diverges
 #[derive(Args)]
 #[command(
-    after_help = "Inputs that no file gives are generated. The exit status is 1 if a result is past the tolerance.
+    after_help = "By default it checks cpu against reference, whose plain loops take seconds. Inputs that no file gives are generated. The exit status is 1 if a result is past the tolerance.
 
 Examples:
-  corten compare model.onnx inputs.npz                                cpu against reference
+  corten compare model.onnx inputs.npz
   corten compare model.onnx --backend cuda --precision f16 --against cuda
   corten compare model.onnx inputs.npz --against outputs.npz --tolerance 1e-3"
 )]

@@ -16,9 +16,9 @@ use crate::text::{printable, section};
 /// Write a model in another format
 #[derive(Args)]
 #[command(after_help = "Examples:
-  corten convert model.onnx model.corten --dim sequence=128
+  corten convert model.onnx model.corten --shape sequence=128
   corten convert model.tflite src/model.rs
-  corten convert model.onnx model.tosa --dim batch=1 --dim sequence=128")]
+  corten convert model.onnx model.tosa --shape batch=1 --shape sequence=128")]
 pub(crate) struct Command {
     #[command(flatten)]
     model: ModelArgs,
@@ -76,7 +76,7 @@ impl Command {
     }
 
     fn inputs(&self, model: &Model) -> Result<Vec<Input>> {
-        self.sizes.complete(model.inputs(), self.files.read(model.inputs())?)
+        self.files.read_or_generate(model, &self.sizes)
     }
 
     /// Runs the model first, so that the file holds its graph. The file may be the one that was read: it keeps all of it.
@@ -92,7 +92,9 @@ impl Command {
         };
         let (inputs, not_planned) = match self.inputs(&model).and_then(run) {
             Ok(inputs) => (inputs, None),
-            Err(error) if self.files.is_empty() && self.sizes.is_empty() => (Vec::new(), Some(error.to_string())),
+            Err(error) if self.files.files.is_empty() && self.sizes.shapes.is_empty() => {
+                (Vec::new(), Some(error.to_string()))
+            }
             Err(error) => return Err(error),
         };
         model.save(&self.output)?;

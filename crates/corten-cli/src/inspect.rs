@@ -31,7 +31,7 @@ pub(crate) struct Command {
     #[command(flatten)]
     args: InspectArgs,
 
-    /// Show only what the file says, without planning a call
+    /// Show only what the file says
     #[arg(long, conflicts_with_all = ["dot", "tensors"])]
     no_steps: bool,
 
@@ -44,21 +44,10 @@ pub(crate) struct Command {
 
 impl Command {
     pub fn execute(&self) -> Result<Inspection> {
-        let (backends, source) = (self.model.options().open_backends()?, Model::survey(&self.model.path)?);
-        let mut report = Inspection::of_file(&*source);
-        let model = Model::on_backends(source.into(), backends);
-        if let Some(path) = &self.dot {
-            save::check(path, 1, self.files.paths(model.inputs()).chain([&*self.model.path]))?;
-        }
-        if !self.no_steps && report.unsupported.is_empty() {
-            match self.files.read_or_generate(&model, &self.sizes) {
-                Ok(inputs) => report = inspect(&model, &inputs, &self.args)?,
-                Err(error) if self.files.files.is_empty() && self.sizes.shapes.is_empty() => {
-                    report.not_planned = Some(error.to_string());
-                }
-                Err(error) => return Err(error),
-            }
-        }
+        let report = match self.model.load() {
+            Ok(model) => self.of_model(&model)?,
+            Err(error) => Inspection::of_refused(&self.model.path, error)?,
+        };
         match (&self.dot, &report.dot) {
             (Some(path), Some(dot)) => save::write(path, |file| file.write_all(dot.as_bytes()))?,
             (Some(_), None) => {
@@ -68,5 +57,22 @@ impl Command {
             (None, _) => {}
         }
         Ok(report)
+    }
+
+    fn of_model(&self, model: &Model) -> Result<Inspection> {
+        if let Some(path) = &self.dot {
+            save::check(path, 1, self.files.paths(model.inputs()).chain([&*self.model.path]))?;
+        }
+        let unplanned = Inspection::of_file(&**model.source());
+        if self.no_steps {
+            return Ok(unplanned);
+        }
+        match self.files.read_or_generate(model, &self.sizes) {
+            Ok(inputs) => inspect(model, &inputs, &self.args),
+            Err(error) if self.files.files.is_empty() && self.sizes.shapes.is_empty() => {
+                Ok(Inspection { not_planned: Some(error.to_string()), ..unplanned })
+            }
+            Err(error) => Err(error),
+        }
     }
 }

@@ -56,7 +56,7 @@ enum Command {
     Convert(convert::Command),
     #[cfg(feature = "lc0")]
     Chess(chess::Command),
-    /// Try each instruction set and GPU with real kernels, and say what to install for a missing one
+    /// Try each instruction set and GPU with real kernels, and say what to install for missing ones
     #[command(after_help = "The exit status is 1 if something is there but does not work.")]
     Doctor,
     /// Print a script that completes this command's arguments in a shell

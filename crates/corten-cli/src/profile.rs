@@ -14,8 +14,7 @@ use crate::save;
 /// Time each step of a model, against the most that this machine can do; inputs that no file gives are generated
 #[derive(Args)]
 #[command(after_help = "\"of limit\" compares a step with a large matmul, or with a plain pass over as much memory, \
-whichever would take longer.
-Both are measured on the spot. A low share in a slow step is where time can be gained.
+whichever would take longer. Both are measured on the spot. A low share in a slow step is where time can be gained.
 
 Examples:
   corten profile model.onnx --shape batch=8

@@ -17,7 +17,7 @@ use crate::text::{rounded, section};
 #[derive(Args)]
 #[command(after_help = "Examples:
   corten tune model.onnx --precision f16
-  corten tune model.onnx --dim batch=8 --seconds 300")]
+  corten tune model.onnx --shape batch=8 --seconds 300")]
 #[command(mut_arg("backend", |backend| backend.default_value("cuda")))]
 pub(crate) struct Command {
     #[command(flatten)]

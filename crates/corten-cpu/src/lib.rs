@@ -121,6 +121,10 @@ impl<S: Simd> Backend for Cpu<S> {
         NAME
     }
 
+    fn precision(&self) -> Precision {
+        if self.shared.rounds { Precision::BF16 } else { Precision::Exact }
+    }
+
     fn supports(&self, graph: &Graph, value: Value) -> bool {
         kernels::supports(graph, value)
     }

@@ -184,8 +184,9 @@ pub(crate) fn inspect(
 }
 
 #[pyfunction]
-pub(crate) fn survey(py: Python, path: PathBuf) -> PyResult<Report> {
-    detached(py, || Model::survey(path).map(|source| report(&Inspection::of_file(&*source))))
+pub(crate) fn survey(py: Python, path: PathBuf, refusal: String) -> PyResult<Report> {
+    let refusal = corten::Error::new(corten::ErrorKind::Unsupported, refusal);
+    detached(py, || Inspection::of_refused(path, refusal).map(|inspection| report(&inspection)))
 }
 
 #[pyfunction]

@@ -25,6 +25,8 @@ const ADVICE: [(&str, &str); 2] = [
     ),
 ];
 
+const LEFT_OUT: &str = "This build of Corten was made without it: use one with the default Cargo features.";
+
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub version: &'static str,
@@ -65,7 +67,9 @@ pub fn doctor() -> Result<Diagnosis> {
     let others = corten::backends().into_iter().filter(|name| !matches!(name.as_str(), "cpu" | "reference"));
     let present = Vec::from_iter(corten::instruction_sets().iter().map(|set| format!("cpu:{set}")).chain(others));
     let is_absent = |&&(family, _): &&(&str, &str)| !present.iter().any(|name| name == family);
-    let absent = ADVICE.iter().filter(is_absent).map(|&(family, advice)| (family, Some(advice)));
+    let absent = ADVICE.iter().filter(is_absent).map(|&(family, advice)| {
+        (family, Some(if corten::gpu_families().contains(&family) { advice } else { LEFT_OUT }))
+    });
 
     let check = |(name, advice): (&str, Option<&'static str>)| {
         let mut device = None;

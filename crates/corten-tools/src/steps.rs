@@ -56,11 +56,28 @@ impl Step {
         steps.map(step).collect()
     }
 
+    /// The kernel's name without its sizes and epilogues.
+    pub(crate) fn kind(&self) -> String {
+        let stages = self.kernel.split(" → ").map(|stage| {
+            let words =
+                &stage[..stage.find(|letter: char| !letter.is_alphabetic() && letter != ' ').unwrap_or(stage.len())];
+            // A convolution's window tells more about its speed than its name does.
+            stage.find(']').filter(|_| words.ends_with("conv ")).map_or(words.trim(), |end| &stage[..=end])
+        });
+        Vec::from_iter(stages).join(" → ")
+    }
+
+    pub(crate) fn short_kernel(&self) -> String {
+        const MOST: usize = 48;
+        let is_long_chain = self.kernel.contains('→') && self.kernel.chars().count() > MOST;
+        clipped(&if is_long_chain { self.kind() } else { self.kernel.clone() }, MOST)
+    }
+
     /// The kernel and the sources, short enough for a table.
     pub(crate) fn cells(&self) -> [String; 2] {
         let sources = Vec::from_iter(self.sources.iter().map(|source| clipped(source, 70)));
         let short = sources.iter().scan(0, |len, source| Some(std::mem::replace(len, *len + source.len())));
-        [clipped(&self.kernel, 45), some_of(&sources, short.take_while(|&before| before < 30).count())]
+        [self.short_kernel(), some_of(&sources, short.take_while(|&before| before < 30).count())]
     }
 }
 

@@ -43,7 +43,7 @@ pub use corten_ir::{
 };
 pub use layers::Layer;
 pub use model::{Explanation, Model};
-pub use options::{Options, backends, instruction_sets};
+pub use options::{Options, backends, gpu_families, instruction_sets};
 pub use outputs::Outputs;
 pub use recording::{Phases, RecordedCall, Recording, Span};
 #[cfg(feature = "gpu")]

@@ -37,6 +37,12 @@ pub fn backends() -> Vec<String> {
     names.collect()
 }
 
+/// The families of GPU backend that this build has, whether or not this machine has such a device.
+pub fn gpu_families() -> Vec<&'static str> {
+    let families = [("cuda", cfg!(feature = "cuda")), ("opencl", cfg!(feature = "opencl"))];
+    families.into_iter().filter_map(|(family, is_built)| is_built.then_some(family)).collect()
+}
+
 /// The instruction sets that `cpu:NAME` takes on this machine. Plain `cpu` takes the first.
 pub fn instruction_sets() -> Vec<&'static str> {
     #[cfg(feature = "cpu")]

@@ -53,14 +53,13 @@ impl Against {
     /// A file, or else backends with commas between them, which take the place of those in `options`.
     pub fn named(name: &Path, options: Options) -> Result<Self> {
         let text = name.to_string_lossy();
+        let is_plugin = |part: &str| [".so", ".dylib", ".dll"].iter().any(|suffix| part.ends_with(suffix));
         // A backend wins over a file that happens to have its name.
-        let is_file =
-            text.contains(['.', '/', '\\']) || (name.exists() && !corten::backends().contains(&text.to_string()));
-        if is_file {
-            Expected::read(name).map(Self::Saved)
-        } else {
-            Ok(Self::Backend(options.with_backends(text.split(','))))
+        let is_backend = text.split(',').any(is_plugin) || corten::backends().contains(&text.to_string());
+        if !is_backend && (text.contains(['.', '/', '\\']) || name.exists()) {
+            return Expected::read(name).map(Self::Saved);
         }
+        Ok(Self::Backend(options.with_backends(text.split(','))))
     }
 }
 

@@ -24,8 +24,12 @@ pub struct PictureArgs {
     pub bgr: bool,
 
     /// How to reach the input's proportions
-    #[arg(long, value_name = "HOW", default_value = "stretch", help_heading = "Pictures")]
+    #[arg(long, value_name = "HOW", default_value = "stretch", conflicts_with = "crop", help_heading = "Pictures")]
     pub fit: Fit,
+
+    /// Crop to this share of the largest middle that fits; 0.875 is ImageNet's usual 224 of 256
+    #[arg(long, value_name = "SHARE", value_parser = share, help_heading = "Pictures")]
+    pub crop: Option<f64>,
 
     /// The size for an input that leaves it open [default: the picture's own]
     #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = size, help_heading = "Pictures")]
@@ -42,8 +46,8 @@ pub struct PictureArgs {
 
 impl Default for PictureArgs {
     fn default() -> Self {
-        let (values, bgr, size, layout) = Default::default();
-        Self { values, bgr, fit: Fit::Stretch, size, layout, background: WHITE }
+        let (values, bgr, crop, size, layout) = Default::default();
+        Self { values, bgr, fit: Fit::Stretch, crop, size, layout, background: WHITE }
     }
 }
 
@@ -55,6 +59,13 @@ pub enum Fit {
     Crop,
     /// Keep the proportions and add borders
     Pad,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&share: &f64| share > 0.0 && share <= 1.0)
+        .ok_or("expected a share up to 1, such as 0.875")
 }
 
 fn size(text: &str) -> Result<Size, &'static str> {
@@ -101,6 +112,10 @@ impl PictureArgs {
         };
         let (own, size) = (picture.size(), self.size_for(picture, port, layout)?);
         let (middle, inner, verb) = match self.fit {
+            _ if let Some(share) = self.crop => {
+                let part = |side: u32| ((f64::from(side) * share).round() as u32).clamp(1, side);
+                (largest_within(own, size).map(part), size, "cropped")
+            }
             Fit::Stretch => (own, size, "resized"),
             Fit::Crop => (largest_within(own, size), size, "cropped"),
             Fit::Pad => (own, largest_within(size, own), "padded"),
@@ -132,7 +147,7 @@ impl PictureArgs {
             batch.chunks_exact_mut(channels * width as usize * height as usize * dtype.size()).for_each(paint);
             Ok(())
         })?;
-        let resized = if own == size { String::new() } else { format!(" {verb} to {width}x{height}") };
+        let resized = if own == size && middle == own { String::new() } else { format!(" {verb} to {width}x{height}") };
         Ok((tensor, format!("{}x{} picture{resized}, {colours}, {values}", own[0], own[1])))
     }
 

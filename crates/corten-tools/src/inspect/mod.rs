@@ -4,9 +4,10 @@ mod drawing;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 
 use clap::Args;
-use corten::{ErrorKind, Extent, Model, Port, Result};
+use corten::{Error, ErrorKind, Extent, Model, Port, Result};
 use corten_ir::Source;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -104,7 +105,8 @@ pub fn inspect(model: &Model, inputs: &[Input], args: &InspectArgs) -> Result<In
     report.steps = Step::all(model, &explanation.accounts);
     report.flops = Some(report.steps.iter().fold(0.0, |sum, step| sum + step.flops));
     report.arenas = Arena::all(&explanation.accounts);
-    report.dot = Some(drawing::draw(&explanation, [model.inputs(), model.outputs()], args.graph));
+    report.dot =
+        Some(drawing::draw(&explanation.imported, &report.steps, [model.inputs(), model.outputs()], args.graph));
     for layer in explanation.layers.into_iter().filter(|_| args.tensors) {
         let corten::Layer { name, source, dtype, shape, .. } = layer;
         report.tensors.push(Intermediate { name, dtype: dtype.name(), shape, source });
@@ -113,7 +115,17 @@ pub fn inspect(model: &Model, inputs: &[Input], args: &InspectArgs) -> Result<In
 }
 
 impl Inspection {
-    /// All that can be said without a plan. [`Model::survey`] gives a source even for a model that cannot be loaded.
+    /// Describes a model that could not be loaded, if the `refusal` was for something that Corten lacks.
+    pub fn of_refused(path: impl AsRef<Path>, refusal: Error) -> Result<Self> {
+        let source = (refusal.kind() == ErrorKind::Unsupported).then(|| Model::survey(path).ok()).flatten();
+        let Some(mut report) = source.map(|source| Self::of_file(&*source)) else { return Err(refusal) };
+        if report.unsupported.is_empty() {
+            report.unsupported.push(refusal.to_string());
+        }
+        Ok(report)
+    }
+
+    /// All that can be said without a plan.
     pub fn of_file(source: &dyn Source) -> Self {
         let (planned_for, not_planned, flops, arenas, steps, tensors, dot) = Default::default();
         Self {

@@ -79,16 +79,6 @@ pub fn profile(model: &Model, inputs: &[Input], runs: Option<usize>) -> Result<P
     Ok(Profile { inputs: inputs.to_vec(), ..Profile::new(model, recording?)? })
 }
 
-fn kind(kernel: &str) -> String {
-    let stages = kernel.split(" → ").map(|stage| {
-        let words =
-            &stage[..stage.find(|letter: char| !letter.is_alphabetic() && letter != ' ').unwrap_or(stage.len())];
-        // A convolution's window tells more about its speed than its name does.
-        stage.find(']').filter(|_| words.ends_with("conv ")).map_or(words.trim(), |end| &stage[..=end])
-    });
-    Vec::from_iter(stages).join(" → ")
-}
-
 fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     let middle = values.len() / 2;
@@ -123,7 +113,7 @@ impl Profile {
             let per_second = |amount: f64| if ms > 0.0 { amount / ms * 1e3 } else { 0.0 };
             let floors = limits.get(&step.rank).map(|limits| limits.floors(&step));
             TimedStep {
-                kind: kind(&step.kernel),
+                kind: step.kind(),
                 ms,
                 gflops: per_second(step.flops) / 1e9,
                 gb_per_s: per_second(step.bytes) / 1e9,

@@ -61,13 +61,13 @@ function axes(svg, x, y, xTitle, yLabel) {
 function drawFacts() {
   document.title = byId("title").textContent = `Profile of ${profile.title}`;
   const flops = sum(steps, (step) => step.flops);
-  const loading = profile.phases.map((phase) => `${phase.name} ${short(phase.ms)}`).join(", ");
+  const loading = profile.phases.map((phase) => `${phase.name} ${phase.ms.toFixed(1)}`).join(", ");
   const facts = [
     [`${short(profile.call_ms)} ms`, `a call, median of ${profile.calls}`],
     [`${short(totalMs)} ms`, `in ${steps.length} steps`],
     [quantity((flops / totalMs) * 1e3, "FLOP/s"), `${quantity(flops, "FLOP")} a call`],
-    [`${short(sum(profile.phases, (phase) => phase.ms))} ms`, `to load: ${loading}`],
     ...profile.inputs.slice(0, 3).map((input) => [`[${input.shape.join(", ")}]`, `${input.name}, ${input.dtype}`]),
+    [`${short(sum(profile.phases, (phase) => phase.ms))} ms`, `to load: ${loading}`],
   ];
   for (const [figure, words] of facts) {
     const card = add(byId("facts"), "div");
@@ -97,8 +97,8 @@ function drawTimeline() {
     const top = y.at(step.share_of_limit ?? (hasLimits ? 0 : 1));
     add(svg, "rect", { ...box, y: top, height: y.from - top });
     add(svg, "rect", { ...box, y: 133, height: 19 });
-    const room = Math.floor(box.width / 7.5) - 1;
-    if (room >= 5) add(svg, "text", { class: "inside", x: box.x + 4, y: 147 }, step.kernel.slice(0, room));
+    const words = [`${step.number}: ${step.kind}`, `${step.number}`].find((text) => 7.5 * text.length + 6 < box.width);
+    if (words) add(svg, "text", { class: "inside", x: box.x + 4, y: 147 }, words);
     start += step.ms;
   }
 }

@@ -91,18 +91,9 @@ impl fmt::Display for Profile {
         Arena::show(f, &self.arenas)?;
         self.show_kinds(f, total_ms)?;
         self.show_steps(f, total_ms)?;
-        if self.steps.iter().any(|step| step.kernel_saves_arithmetic()) {
-            writeln!(
-                f,
-                "FLOPs are the textbook's count. Winograd kernels do fewer, and so can pass 100% of the limit."
-            )?;
+        if self.steps.iter().any(|step| step.share_of_limit > Some(1.1)) {
+            writeln!(f, "Over 100%, a kernel does fewer FLOPs than are counted (Winograd), or the machine was busy.")?;
         }
         Ok(())
-    }
-}
-
-impl TimedStep {
-    fn kernel_saves_arithmetic(&self) -> bool {
-        self.step.kernel.contains("winograd") && self.share_of_limit > Some(1.0)
     }
 }

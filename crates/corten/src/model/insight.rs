@@ -14,8 +14,6 @@ use crate::{Layer, Options, Outputs, Recording, inputs, lineage, mapping};
 pub struct Explanation {
     /// The primitives as the importer built them.
     pub imported: Graph,
-    /// What the backends are given.
-    pub optimized: Graph,
     pub layers: Vec<Layer>,
     pub accounts: Vec<Account>,
 }
@@ -75,11 +73,11 @@ impl Model {
         inputs: impl IntoIterator<Item = (S, T)>,
     ) -> Result<Explanation> {
         let Imported { graph: imported, input_count, .. } = self.import(inputs)?;
-        let optimized = planner::optimized(&imported, &self.backends)?.into_owned();
+        let optimized = planner::optimized(&imported, &self.backends)?;
         let plan = Plan::compile(&optimized, input_count, &self.backends)?;
         let mut accounts = plan.accounts(optimized.call_symbols())?;
         lineage::complete(&imported, &mut accounts);
-        Ok(Explanation { layers: Layer::all(&imported), imported, optimized, accounts })
+        Ok(Explanation { layers: Layer::all(&imported), imported, accounts })
     }
 
     fn import<S: AsRef<str>, T: Into<Item<Tensor>>>(
@@ -109,7 +107,11 @@ impl Model {
 
     /// A [`fork`](Self::fork) on backends that are already open.
     pub fn fork_to(&self, backends: Vec<Arc<dyn Backend>>) -> Self {
-        Self { entropy: self.entropy, provenance: self.provenance.clone(), ..Self::on_backends(self.source.clone(), backends) }
+        Self {
+            entropy: self.entropy,
+            provenance: self.provenance.clone(),
+            ..Self::on_backends(self.source.clone(), backends)
+        }
     }
 
     /// The backends, in order of preference.
