@@ -11,6 +11,7 @@ import base64
 import csv
 import hashlib
 import io
+import os
 import struct
 import sys
 import zipfile
@@ -21,6 +22,8 @@ ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 SECTION = struct.Struct("<IIQQQQIIQQ")
 SYMBOL = struct.Struct("<IBBHQQ")
 DYNAMIC_SYMBOLS, UNDEFINED, WEAK = 11, 0, 2
+
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 
 def weaken_python_symbols(library: bytes) -> bytes:

@@ -49,11 +49,21 @@ static void threads_share_a_model(void) {
     corten_model_free(model);
 }
 
+static void a_saved_model_loads(void) {
+    corten_model *model = load("difference.onnx");
+    EXPECT(fails(corten_model_save(model, "missing/saved.corten"), CORTEN_ERROR_FILE, "missing"));
+    EXPECT(!corten_model_save(model, "saved.corten"));
+    corten_model_free(model);
+    subtract(model = load("saved.corten"));
+    corten_model_free(model);
+}
+
 static void ports_are_described(void) {
     corten_model *model = load("difference.onnx"), *echo = load("echo.onnx"), *quantized = load("quantized.tflite");
     const corten_port *b = corten_model_input(model, 1), *codes = corten_model_input(quantized, 0);
     EXPECT(corten_model_input_count(model) == 2 && corten_model_output_count(model) == 2);
-    EXPECT(!strcmp(b->name, "b") && b->dtype == CORTEN_FLOAT32 && b->rank == 2 && b->shape[0] == -1 && b->shape[1] == 3);
+    EXPECT(!strcmp(b->name, "b") && b->dtype == CORTEN_FLOAT32 && b->rank == 2);
+    EXPECT(b->shape[0] == -1 && b->shape[1] == 3);
     EXPECT(!strcmp(b->axis_names[0], "rows") && !*b->axis_names[1] && b->scale == 0);
     EXPECT(b->has_shape && !b->is_optional && !b->is_sequence && !corten_model_input(echo, 0)->has_shape);
     EXPECT(!strcmp(corten_model_output(model, 1)->name, "add") && !corten_model_output(model, 2));
@@ -106,8 +116,9 @@ static void bad_models_are_errors(void) {
     EXPECT(fails(corten_model_load("missing.onnx", NULL, &model), CORTEN_ERROR_FILE, "missing.onnx") && !model);
     EXPECT(fails(corten_model_load_bytes("text", 4, NULL, &model), CORTEN_ERROR_MODEL, "plain text"));
     EXPECT(fails(corten_model_load("unknown.onnx", NULL, &model), CORTEN_ERROR_UNSUPPORTED, "Levitate"));
-    EXPECT(fails(corten_model_load("echo.onnx", &(corten_options){.backends = "npu"}, &model), CORTEN_ERROR_BACKEND, "npu"));
-    EXPECT(fails(corten_model_load("echo.onnx", &(corten_options){.precision = "f8"}, &model), CORTEN_ERROR_INPUT, "f8"));
+    corten_options npu = {.backends = "npu"}, f8 = {.precision = "f8"};
+    EXPECT(fails(corten_model_load("echo.onnx", &npu, &model), CORTEN_ERROR_BACKEND, "npu"));
+    EXPECT(fails(corten_model_load("echo.onnx", &f8, &model), CORTEN_ERROR_INPUT, "f8"));
     EXPECT(fails(corten_model_load(NULL, NULL, &model), CORTEN_ERROR_INPUT, "null"));
     EXPECT(fails(corten_model_load("echo.onnx", NULL, NULL), CORTEN_ERROR_INPUT, "null"));
     EXPECT(!corten_model_input_count(NULL) && !corten_model_input(NULL, 0) && !corten_results_count(NULL));
@@ -144,6 +155,7 @@ static void bad_tensors_are_errors(void) {
 
 int main(void) {
     threads_share_a_model();
+    a_saved_model_loads();
     ports_are_described();
     results_outlive_the_bytes_the_input_and_the_model();
     state_is_kept_until_reset();

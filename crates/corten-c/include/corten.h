@@ -95,6 +95,9 @@ corten_error *corten_model_load_bytes(const void *data, size_t bytes, const cort
 /* The model as one of a TFLite file's signatures calls it. The two share their state, and may be freed in any order. */
 corten_error *corten_model_signature(const corten_model *model, const char *name, corten_model **signature);
 
+/* Writes a .corten file, whole or not at all, that holds the model, its weights and the graphs of its calls so far. */
+corten_error *corten_model_save(const corten_model *model, const char *path);
+
 /* Makes a stateful model forget its earlier calls. */
 corten_error *corten_model_reset(const corten_model *model);
 

@@ -107,6 +107,11 @@ extern "C" fn corten_model_signature(loaded: In<Loaded>, name: Text, out: Out<Op
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn corten_model_save(loaded: In<Loaded>, path: Text) -> Outcome {
+    attempt(|| loaded.get()?.model.save(path.path()?))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn corten_model_reset(loaded: In<Loaded>) -> Outcome {
     attempt(|| loaded.get().map(|loaded| loaded.model.reset()))
 }

@@ -48,6 +48,9 @@ fn null() -> Error {
     error!(Input, "a pointer that is needed is null")
 }
 
+/// A pointer that Corten never follows.
+pub type Unused = *const c_void;
+
 /// `const T *`
 #[repr(transparent)]
 pub struct In<T>(*const T);

@@ -1,13 +1,13 @@
 //! The environment, and a session's options.
 
 use std::collections::HashMap;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use corten::{Options, Result};
 use corten_ir::{ensure, error};
 
 use super::{Status, release, status, without_effect};
-use crate::ffi::{Array, Count, In, Mut, Out, Text};
+use crate::ffi::{Array, Count, In, Mut, Out, Text, Unused};
 
 /// `OrtEnv` and `OrtThreadingOptions`. All sessions share one pool, so only its size is left to choose.
 #[derive(Clone, Default)]
@@ -44,7 +44,6 @@ fn thread_count(threads: c_int) -> Option<usize> {
 }
 
 type NewEnvironment = Out<Option<Box<Environment>>>;
-type Unused = *const c_void;
 
 extern "C" fn CreateThreadingOptions(out: NewEnvironment) -> Status {
     status(|| out.give(|| Ok(Environment::default())))
@@ -86,6 +85,21 @@ extern "C" fn CreateEnvWithCustomLoggerAndGlobalThreadPools(
     out: NewEnvironment,
 ) -> Status {
     CreateEnvWithGlobalThreadPools(severity, name, threading, out)
+}
+
+/// An object that only tunes ONNX Runtime, and so holds nothing.
+type Token = u8;
+
+extern "C" fn CreatePrepackedWeightsContainer(out: Out<Option<Box<Token>>>) -> Status {
+    status(|| out.give(|| Ok(0)))
+}
+
+extern "C" fn CreateArenaCfg(_: usize, _: c_int, _: c_int, _: c_int, out: Out<Option<Box<Token>>>) -> Status {
+    CreatePrepackedWeightsContainer(out)
+}
+
+extern "C" fn CreateArenaCfgV2(_: Unused, _: Unused, _: usize, out: Out<Option<Box<Token>>>) -> Status {
+    CreatePrepackedWeightsContainer(out)
 }
 
 extern "C" fn CreateSessionOptions(out: Out<Option<Box<SessionOptions>>>) -> Status {
@@ -164,6 +178,11 @@ slots! {
     HasSessionConfigEntry,
     GetSessionConfigEntry,
     ReleaseSessionOptions = release::<SessionOptions>,
+    CreatePrepackedWeightsContainer,
+    ReleasePrepackedWeightsContainer = release::<Token>,
+    CreateArenaCfg,
+    CreateArenaCfgV2,
+    ReleaseArenaCfg = release::<Token>,
     CreateAndRegisterAllocator = without_effect,
     DisableCpuMemArena = without_effect,
     DisableMemPattern = without_effect,

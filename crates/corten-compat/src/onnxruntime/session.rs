@@ -12,7 +12,7 @@ use super::memory::{Allocator, HOST, Place};
 use super::options::{Environment, SessionOptions};
 use super::types::Type;
 use super::{Status, release, status};
-use crate::ffi::{Array, Count, In, Out};
+use crate::ffi::{Array, Count, In, Out, Unused};
 
 /// `OrtSession`
 pub struct Session {
@@ -60,6 +60,27 @@ extern "C" fn CreateSessionFromArray(
     open(environment, options, out, |options| Model::from_bytes(Buffer::copy_of(bytes.get(len)?)?, options))
 }
 
+extern "C" fn CreateSessionWithPrepackedWeightsContainer(
+    environment: In<Environment>,
+    path: NativePath,
+    options: In<SessionOptions>,
+    _container: Unused,
+    out: NewSession,
+) -> Status {
+    CreateSession(environment, path, options, out)
+}
+
+extern "C" fn CreateSessionFromArrayWithPrepackedWeightsContainer(
+    environment: In<Environment>,
+    bytes: Array<u8>,
+    len: Count,
+    options: In<SessionOptions>,
+    _container: Unused,
+    out: NewSession,
+) -> Status {
+    CreateSessionFromArray(environment, bytes, len, options, out)
+}
+
 const INPUTS: bool = true;
 const OUTPUTS: bool = false;
 
@@ -101,6 +122,8 @@ extern "C" fn SessionGetOverridableInitializerCount(_session: In<Session>, out: 
 slots! {
     CreateSession,
     CreateSessionFromArray,
+    CreateSessionWithPrepackedWeightsContainer,
+    CreateSessionFromArrayWithPrepackedWeightsContainer,
     ReleaseSession = release::<Session>,
     SessionGetInputCount = count::<INPUTS>,
     SessionGetOutputCount = count::<OUTPUTS>,

@@ -12,9 +12,7 @@ use super::interpreter::{self, Declaration, List, RawQuantization, RawSparsity, 
 use super::kernel::Handle;
 use super::settings::Settings;
 use super::{ALLOWS_DYNAMIC_TENSORS, Interpreter, NAME, selection};
-use crate::ffi::{Array, Count, Text, c_string, guarded};
-
-type Unused = *const c_void;
+use crate::ffi::{Array, Count, Text, Unused, c_string, guarded};
 
 /// `TfLiteContext`
 #[repr(C)]

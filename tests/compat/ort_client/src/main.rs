@@ -2,7 +2,7 @@
 
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::memory::Allocator;
-use ort::session::builder::GraphOptimizationLevel;
+use ort::session::builder::{GraphOptimizationLevel, PrepackedWeights};
 use ort::session::{OutputSelector, RunOptions, Session, SessionOutputs};
 use ort::value::{Sequence, Tensor, TensorRef, TensorValueType};
 use ort::{Result, inputs};
@@ -81,7 +81,8 @@ fn main() -> Result<()> {
     fail(&environment, &mut session)?;
     sequences(&environment)?;
 
-    let mut builder = Session::builder(&environment)?.with_intra_threads(1)?.with_dimension_override("rows", 5)?;
+    let builder = Session::builder(&environment)?.with_intra_threads(1)?.with_dimension_override("rows", 5)?;
+    let mut builder = builder.with_prepacked_weights(&PrepackedWeights::new())?;
     let mut session = builder.commit_from_memory(&std::fs::read("difference.onnx").expect("the test wrote it"))?;
     describe(&session)?;
     show(session.run(inputs![rows(5, 1.0)?, rows(5, 3.0)?])?)
