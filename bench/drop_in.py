@@ -30,7 +30,7 @@ Job = Callable[[], tuple[list[Any], Any]]
 
 
 def magika() -> Job:
-    """Identifies 100 files of Python's own library."""
+    """Identifies up to 100 files of Python's own library."""
     model = import_module("magika").Magika()
     paths = sorted(path for path in Path(textwrap.__file__).parent.glob("[a-r]*/*.*") if path.is_file())[::5][:100]
 
