@@ -185,12 +185,12 @@ impl Prefetch {
         }
     }
 
-    /// Covers several `steps` of a panel whose rows are at most a cache line, which need one prefetch each.
+    /// Advances by this many `turns` with fewer `prefetches`.
     #[inline(always)]
-    fn leap(&mut self, steps: usize, turns: usize) {
-        for _ in 0..steps {
+    fn leap(&mut self, turns: usize, prefetches: usize) {
+        for _ in 0..prefetches {
             self.start.prefetch();
-            self.start = self.start.add(turns * self.step);
+            self.start = self.start.add(turns / prefetches * self.step);
         }
     }
 
@@ -336,7 +336,10 @@ impl Product<'_> {
                                 lanes::accumulate::<S, R, N>(&mut sums, rows, |at| {
                                     T::load(simd, weights.add(at * S::LANES))
                                 });
-                                ahead.leap(lanes::STEPS, turns(R, N * S::LANES * size_of::<T>()));
+                                ahead.leap(
+                                    lanes::STEPS * turns(R, N * S::LANES * size_of::<T>()),
+                                    if R > 4 { 2 } else { 4 },
+                                );
                                 (along, weights) =
                                     (along + lanes::STEPS as isize, weights.add(lanes::STEPS * N * S::LANES));
                             }

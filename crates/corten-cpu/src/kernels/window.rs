@@ -192,15 +192,22 @@ impl<S: Simd> Sliding<S> {
                                 let from = line.image.at(y, lanes.start).offset(x as isize * line.per_pixel);
                                 let weights = weights.add((row * across.taps + group) * S::LANES);
                                 let inside = |pixel: usize| x.wrapping_add(pixel * spacing) < line.width;
+                                let is_whole =
+                                    lanes.len() == S::LANES && inside(0) && inside((RUN - 1) * STRIDE + TAPS - 1);
+                                let (whole, part) = ((from, step, S::LANES), (from, step, lanes.len()));
                                 // SAFETY: only pixels inside the image are read, and the weights are padded to vectors.
                                 unsafe {
-                                    accumulate::<S, COMBINE, TAPS, STRIDE>(
-                                        simd,
-                                        &mut sums,
-                                        (from, step, lanes.len()),
-                                        inside,
-                                        weights,
-                                    )
+                                    if const { S::LACKS_MASKS } && is_whole {
+                                        accumulate::<S, COMBINE, TAPS, STRIDE>(
+                                            simd,
+                                            &mut sums,
+                                            whole,
+                                            |_| true,
+                                            weights,
+                                        )
+                                    } else {
+                                        accumulate::<S, COMBINE, TAPS, STRIDE>(simd, &mut sums, part, inside, weights)
+                                    }
                                 };
                             }
                         }

@@ -7,8 +7,7 @@ pub(crate) const STEPS: usize = 4;
 
 /// Adds each of `rows`' lanes times its own `N` vectors of weights, which `weights` loads in order.
 ///
-/// The weights pass through two registers, one loading while the other is used. With those, 6 rows and their 24 sums
-/// fill all 32.
+/// The weights pass through two registers. With those, 6 rows and their 24 sums fill all 32.
 #[inline(always)]
 pub(crate) fn accumulate<S: Simd, const R: usize, const N: usize>(
     sums: &mut [[S::V; N]; R],

@@ -48,6 +48,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const PANEL: usize = Self::LANES * Self::PANEL_VECTORS;
     /// Whether a multiply-add can take one of four lanes as a factor, which saves a tile most of its loads.
     const BY_LANE: bool = false;
+    /// Whether [`Self::load_first`] branches on its count, so that a hot loop should test that once.
+    const LACKS_MASKS: bool = false;
 
     fn detect() -> Option<Self>;
 

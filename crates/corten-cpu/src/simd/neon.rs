@@ -19,6 +19,7 @@ impl Simd for Neon {
     const LANES: usize = 4;
     const PANEL_VECTORS: usize = 4;
     const BY_LANE: bool = true;
+    const LACKS_MASKS: bool = true;
 
     fn detect() -> Option<Self> {
         Some(Self)

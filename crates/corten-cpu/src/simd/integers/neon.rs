@@ -1,6 +1,8 @@
 //! NEON: plain, with the dot product, or with the 8-bit matrix product too.
 //!
 //! All three multiply signed bytes by signed ones, and a tile takes eight steps of depth from one load of each row.
+//! Multiplies are inline assembly: stable Rust has no intrinsics for the newer ones, and rewrites the plain ones into
+//! slower forms.
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
@@ -17,7 +19,7 @@ pub(super) const MATRIX: u8 = 2;
 #[derive(Clone, Copy)]
 pub(crate) struct Neon<const LEVEL: u8>(());
 
-/// Defines an instruction that stable Rust has no intrinsic for. Each adds to its first operand, in program order.
+/// Defines instructions that add to their first operand, in program order.
 macro_rules! instructions {
     ($($feature:literal fn $name:ident = $template:literal;)+) => {$(
         #[inline]
@@ -81,20 +83,35 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         rows: &[[int32x4_t; 2]; R],
         b: int32x4_t,
     ) {
-        for (row, (sums, a)) in sums.iter_mut().zip(rows).enumerate() {
-            let (sum, a) = (&mut sums[vector], a[HALF]);
-            macro_rules! widened {
-                ($($widen:expr => $first:literal $second:literal),+) => {{$(
-                    *sum = vmlal_laneq_s16::<$first>(*sum, vget_low_s16($widen), seen(a));
-                    *sum = vmlal_high_laneq_s16::<$second>(*sum, $widen, seen(a));
-                )+}};
-            }
-            // SAFETY: the token proves that its level's instructions exist.
+        if LEVEL == PLAIN {
+            // SAFETY: these are NEON's instructions, and touch only their registers.
             unsafe {
                 let (low, high) = (vmovl_s8(vget_low_s8(seen(b))), vmovl_high_s8(seen(b)));
+                macro_rules! steps {
+                    ($($step:literal: $template:literal $weights:ident),+) => {$(
+                        for (sums, a) in sums.iter_mut().zip(rows) {
+                            asm!(
+                                $template,
+                                inout(vreg) sums[vector], in(vreg) $weights, in(vreg_low16) a[HALF], const 4 * HALF + $step,
+                                options(nomem, nostack, preserves_flags),
+                            );
+                        }
+                    )+};
+                }
+                steps!(
+                    0: "smlal {:v}.4s, {:v}.4h, {:v}.h[{}]" low,
+                    1: "smlal2 {:v}.4s, {:v}.8h, {:v}.h[{}]" low,
+                    2: "smlal {:v}.4s, {:v}.4h, {:v}.h[{}]" high,
+                    3: "smlal2 {:v}.4s, {:v}.8h, {:v}.h[{}]" high
+                );
+            }
+            return;
+        }
+        for (row, (sums, a)) in sums.iter_mut().zip(rows).enumerate() {
+            let (sum, a) = (&mut sums[vector], a[HALF]);
+            // SAFETY: the token proves that its level's instructions exist.
+            unsafe {
                 match (LEVEL, HALF) {
-                    (PLAIN, 0) => widened!(low => 0 1, high => 2 3),
-                    (PLAIN, _) => widened!(low => 4 5, high => 6 7),
                     (DOT, 0) => *sum = dot_by_first_lane(*sum, b, a),
                     (DOT, _) => *sum = dot_by_second_lane(*sum, b, a),
                     _ if R == 1 || row % 2 == HALF => *sum = two_by_two(*sum, a, b),
@@ -152,8 +169,13 @@ impl<const LEVEL: u8> Integers for Neon<LEVEL> {
                 return dot(sums, activations, weights);
             }
             // Two products may not fit 16 bits together, so they are widened as they are added.
-            let (a, b) = (seen(activations), seen(weights));
-            let (low, high) = (vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+            let (low, high): (int16x8_t, int16x8_t);
+            asm!(
+                "smull {low:v}.8h, {a:v}.8b, {b:v}.8b",
+                "smull2 {high:v}.8h, {a:v}.16b, {b:v}.16b",
+                low = out(vreg) low, high = lateout(vreg) high, a = in(vreg) activations, b = in(vreg) weights,
+                options(nomem, nostack, preserves_flags),
+            );
             vpadalq_s16(vpadalq_s16(sums, vuzp1q_s16(low, high)), vuzp2q_s16(low, high))
         }
         fn add(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vaddq_s32(a, b) }
@@ -164,8 +186,15 @@ impl<const LEVEL: u8> Integers for Neon<LEVEL> {
         fn mul_shorts(self, shorts: int32x4_t, factor: i16) -> int32x4_t { seen(vmulq_n_s16(seen(shorts), factor)) }
         // A tile takes each operand apart once for all of its products.
         fn dot_shorts(self, sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
-            let even = vmlal_s16(sums, vmovn_s32(a), vmovn_s32(b));
-            vmlal_s16(even, vshrn_n_s32::<16>(a), vshrn_n_s32::<16>(b))
+            const EVEN_THEN_ODD: [u8; 16] = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15];
+            let (mut sums, a, b) = (sums, self.shuffle(a, EVEN_THEN_ODD), self.shuffle(b, EVEN_THEN_ODD));
+            asm!(
+                "smlal {0:v}.4s, {1:v}.4h, {2:v}.4h",
+                "smlal2 {0:v}.4s, {1:v}.8h, {2:v}.8h",
+                inout(vreg) sums, in(vreg) a, in(vreg) b,
+                options(nomem, nostack, preserves_flags),
+            );
+            sums
         }
         fn mix(self, bytes: [int32x4_t; 2], weights: [i16; 2], offset: i32, shift: i32) -> int32x4_t {
             let mut lanes = [self.splat(offset); 4];
@@ -243,21 +272,25 @@ impl<const LEVEL: u8> Integers for Neon<LEVEL> {
         left: Rows<u8>,
         weights: Ptr<u8>,
     ) {
-        const { assert!(R == 1 || R.is_multiple_of(2)) };
+        const { assert!(N <= 4 && (R == 1 || R.is_multiple_of(2))) };
         // SAFETY: the caller's promise.
         unsafe {
-            let (rows, mut next) = (self.load_rows::<R>(left), self.load(weights));
-            for vector in 0..N {
-                let b = std::mem::replace(&mut next, self.load(weights.add((vector + 1) * Self::BYTES)));
-                self.multiply::<0, R, N>(sums, vector, &rows, b);
+            let rows = self.load_rows::<R>(left);
+            // Spelled out, since the sums stay in registers only if the vectors are unrolled. They load in pairs.
+            macro_rules! half {
+                ($half:literal: $($vector:literal)+) => {$(
+                    if $vector < N {
+                        let load = |vector: usize| self.load(weights.add(($half * N + vector) * Self::BYTES));
+                        let pair = [load($vector), load(usize::min($vector + 1, N - 1))];
+                        self.multiply::<$half, R, N>(sums, $vector, &rows, pair[0]);
+                        if $vector + 1 < N {
+                            self.multiply::<$half, R, N>(sums, $vector + 1, &rows, pair[1]);
+                        }
+                    }
+                )+};
             }
-            for vector in 0..N {
-                let b = next;
-                if vector + 1 < N {
-                    next = self.load(weights.add((N + vector + 1) * Self::BYTES));
-                }
-                self.multiply::<1, R, N>(sums, vector, &rows, b);
-            }
+            half!(0: 0 2);
+            half!(1: 0 2);
         }
     }
 
