@@ -90,6 +90,8 @@ impl Pool {
             if let Some(pool) = unsafe { current.as_ref() }.filter(|pool| pool.process == process) {
                 return pool;
             }
+            #[cfg(windows)]
+            stay_loaded();
             let fresh = Box::leak(Box::new(Self {
                 process,
                 lanes: (0..MOST_THREADS).map(|_| Lane::default()).collect(),
@@ -139,6 +141,21 @@ impl Pool {
             }
         }
     }
+}
+
+/// Workers wait inside this library, so `FreeLibrary` must not unmap it. Elsewhere the linker or loader sees to that.
+#[cfg(windows)]
+fn stay_loaded() {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: *const u16, module: *mut *mut std::ffi::c_void) -> i32;
+    }
+    const PIN: u32 = 1;
+    const FROM_ADDRESS: u32 = 4;
+    // SAFETY: with these flags the address, which lies in this library, is not read; the handle has room.
+    unsafe {
+        GetModuleHandleExW(PIN | FROM_ADDRESS, (stay_loaded as fn() as *const ()).cast(), &mut std::ptr::null_mut())
+    };
 }
 
 /// The threads that work on one run.

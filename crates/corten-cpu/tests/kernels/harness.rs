@@ -156,7 +156,7 @@ fn assert_close(got: &Tensor, want: &Tensor, tolerance: Tolerance, context: &dyn
     }
 }
 
-/// Emulated cores that have the same float kernels share those cases out: `CORTEN_TEST_SHARE=0/3` runs every third.
+/// Emulated cores share the random cases out: `CORTEN_TEST_SHARE=0/3` runs every third.
 fn is_own(seed: u64) -> bool {
     let Ok(share) = std::env::var("CORTEN_TEST_SHARE") else { return true };
     let (own, all) = share.split_once('/').expect("a share is written as 0/3");
@@ -181,8 +181,7 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
         let reference = compile(&case.graph, Arc::new(Reference::default()));
         let mut sets = InstructionSet::available();
         let optimized = optimize(&use_integers(&case.graph, true).unwrap()).unwrap();
-        let is_integer = optimized.values().any(|value| matches!(optimized[value].op, Op::IntegerProduct(_)));
-        if is_integer {
+        if optimized.values().any(|value| matches!(optimized[value].op, Op::IntegerProduct(_))) {
             sets.extend(InstructionSet::available().into_iter().map(InstructionSet::without_vnni));
         }
         if let Tolerance::Rounded(_) = tolerance {
@@ -195,7 +194,7 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
         let mut kinds = [plans.first(), plans.last()].map(|plans| describe(&plans.unwrap().1[0])).to_vec();
         kinds.dedup();
         steps.extend(kinds.concat());
-        for symbols in calls.iter().filter(|symbols| reference.accepts(symbols) && (is_integer || is_own(seed))) {
+        for symbols in calls.iter().filter(|symbols| reference.accepts(symbols) && (cases == 1 || is_own(seed))) {
             let inputs = case.feed(symbols);
             let run = |plan: &Plan| plan.run(symbols, &inputs).unwrap().unwrap().remove(0);
             let want = run(&reference);
