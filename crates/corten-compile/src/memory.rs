@@ -6,6 +6,8 @@ use corten_ir::{Result, ensure, error};
 
 /// An arena is good enough if it is over its lower bound by no more than one part in so many.
 const SLACK: usize = 20;
+const CENTERED_SLACK: usize = 11;
+const MOST_MIDDLES: usize = 32;
 /// Every new input size pays for the search, so it is kept short.
 const MOST_ROUNDS: usize = 32;
 const MOST_RIVALRIES: usize = 1 << 18;
@@ -38,7 +40,21 @@ pub struct MemoryMap {
 impl MemoryMap {
     /// Plans `blocks`, and checks the plan.
     pub fn of(blocks: Vec<Block>, alignment: usize) -> Result<Self> {
-        let arena = Arena::plan(&blocks, alignment)?;
+        Arena::plan(&blocks, alignment).and_then(|arena| Self::checked(blocks, arena, alignment))
+    }
+
+    /// As [`Self::of`], for threads that each take a share of every block, in order.
+    ///
+    /// Writing a line that a distant core has touched is many times slower than writing one's own. So blocks that reuse
+    /// memory have their middles in the same place where there is room, and each half stays with its cores.
+    pub fn for_threads(blocks: Vec<Block>, alignment: usize) -> Result<Self> {
+        match Arena::centered(&blocks, alignment) {
+            Some(arena) => Self::checked(blocks, arena, alignment),
+            None => Self::of(blocks, alignment),
+        }
+    }
+
+    fn checked(blocks: Vec<Block>, arena: Arena, alignment: usize) -> Result<Self> {
         arena.check(&blocks)?;
         Ok(Self { blocks, arena, alignment, scratch_bytes: 0 })
     }
@@ -52,39 +68,63 @@ impl MemoryMap {
 impl Arena {
     /// Places `blocks`, which are sorted by their first step, as near to the lower bound as a short search gets.
     pub fn plan(blocks: &[Block], alignment: usize) -> Result<Self> {
-        let mut best = Self::in_step_order(blocks, alignment)?;
+        let best = Self::in_step_order(blocks, alignment)?;
         let bound = lower_bound(blocks, alignment);
         let enough = bound.saturating_add(bound / SLACK);
-        let Some(rivals) = (best.bytes > enough).then(|| rivals(blocks)).flatten() else { return Ok(best) };
+        let searched = (best.bytes > enough).then(|| Self::search(blocks, alignment, enough, 0)).flatten();
+        Ok(searched.filter(|searched| searched.bytes < best.bytes).unwrap_or(best))
+    }
+
+    fn centered(blocks: &[Block], alignment: usize) -> Option<Self> {
+        let bound = lower_bound(blocks, alignment);
+        let enough = bound.saturating_add(bound / CENTERED_SLACK);
+        Self::search(blocks, alignment, enough, MOST_MIDDLES).filter(|arena| arena.bytes <= enough)
+    }
+
+    /// The smallest arena of a few tries, which stop at one that is small `enough`.
+    fn search(blocks: &[Block], alignment: usize, enough: usize, middles: usize) -> Option<Self> {
+        let (rivals, mut best) = (rivals(blocks)?, None::<Self>);
         let sizes = Vec::from_iter(blocks.iter().map(|block| block.bytes.next_multiple_of(alignment)));
         // Large blocks are the hardest to fit, so they go first. Whatever then sticks out goes before them next time.
         let mut order = Vec::from_iter(0..blocks.len());
         order.sort_by_key(|&block| Reverse(sizes[block]));
         for _ in 0..MOST_ROUNDS {
-            let arena = Self::in_order(&order, &sizes, &rivals);
+            let arena = Self::in_order(&order, &sizes, &rivals, (middles, alignment, enough));
+            if arena.bytes <= enough {
+                return Some(arena);
+            }
             order.sort_by_key(|&block| arena.offsets[block].saturating_add(sizes[block]) <= enough);
-            if arena.bytes < best.bytes {
-                best = arena;
-            }
-            if best.bytes <= enough {
-                break;
-            }
+            best = best.into_iter().chain([arena]).min_by_key(|arena| arena.bytes);
         }
-        Ok(best)
+        best
     }
 
-    /// Puts each block in the lowest gap among those of its `rivals` that are placed already.
-    fn in_order(order: &[usize], sizes: &[usize], rivals: &[Vec<usize>]) -> Self {
+    /// Puts each block around one of the first few `middles` if it then ends by `enough`, and else in the lowest gap,
+    /// among those of its `rivals` that are placed already.
+    fn in_order(
+        order: &[usize],
+        sizes: &[usize],
+        rivals: &[Vec<usize>],
+        (most_middles, alignment, enough): (usize, usize, usize),
+    ) -> Self {
         let mut arena = Self { offsets: vec![0; sizes.len()], bytes: 0 };
-        let (mut ends, mut taken) = (vec![0; sizes.len()], Vec::new());
+        let (mut ends, mut taken, mut middles) = (vec![0; sizes.len()], Vec::new(), Vec::<usize>::new());
         for &block in order {
+            let (size, half) = (sizes[block], sizes[block] / 2 / alignment * alignment);
             taken.clear();
             taken.extend(rivals[block].iter().map(|&rival| (arena.offsets[rival], ends[rival])));
             taken.sort_unstable();
-            let start = taken.iter().fold(0usize, |start, &(from, to)| {
-                if from < start.saturating_add(sizes[block]) { start.max(to) } else { start }
+            let next_gap = |start: usize| {
+                let pass = |start: usize, &(from, to)| if from < start.saturating_add(size) { start.max(to) } else { start };
+                taken.iter().fold(start, pass)
+            };
+            let mut centered = middles.iter().filter_map(|middle| middle.checked_sub(half));
+            let start = centered.find(|&start| start.saturating_add(size) <= enough && next_gap(start) == start);
+            let start = start.unwrap_or_else(|| {
+                middles.extend((middles.len() < most_middles).then(|| next_gap(0).saturating_add(half)));
+                next_gap(0)
             });
-            (arena.offsets[block], ends[block]) = (start, start.saturating_add(sizes[block]));
+            (arena.offsets[block], ends[block]) = (start, start.saturating_add(size));
             arena.bytes = arena.bytes.max(ends[block]);
         }
         arena
@@ -183,6 +223,14 @@ mod tests {
             assert_eq!(map.lower_bound(), bound);
             assert!(map.arena.bytes * 10 <= bound * 11, "{} bytes for a bound of {bound}", map.arena.bytes);
         }
+    }
+
+    #[test]
+    fn threads_keep_their_halves_of_a_shrinking_chain() {
+        let blocks = Vec::from_iter((0..8).map(|first| Block { bytes: 1 << (16 - first), first, last: first + 1 }));
+        let MemoryMap { blocks, arena, .. } = MemoryMap::for_threads(blocks, 64).unwrap();
+        let middles = Vec::from_iter(blocks.iter().zip(&arena.offsets).map(|(block, start)| start + block.bytes / 2));
+        assert_eq!((arena.bytes, &middles[2..]), (3 << 15, &middles[..6]));
     }
 
     #[test]

@@ -108,7 +108,8 @@ impl CpuProgram {
         let mut extents: Vec<(usize, usize)> = sizes.collect::<Result<_>>()?;
         let blocks: Vec<Block> =
             self.lifetimes.iter().map(|&(store, first, last)| Block { bytes: extents[store].1, first, last }).collect();
-        let memory = MemoryMap::of(blocks, Buffer::ALIGNMENT)?;
+        let plan = if self.shared.threads > /*K0*/1 { MemoryMap::for_threads } else { MemoryMap::of };
+        let memory = plan(blocks, Buffer::ALIGNMENT)?;
         self.lifetimes.iter().zip(&memory.arena.offsets).for_each(|(&(store, ..), &offset)| extents[store].0 = offset);
 
         let (mut layouts, mut scratch) = (Vec::with_capacity(self.steps.len()), 0);

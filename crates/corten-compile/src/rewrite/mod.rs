@@ -11,6 +11,7 @@ mod simplify;
 mod sink;
 mod uniform;
 mod widen;
+mod windows;
 
 use corten_ir::{Graph, Result, Value};
 
@@ -38,7 +39,9 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
         }
         Ok(value)
     })?;
-    let graph = rewrite(&graph, |new, _, value| sink::sink_views(new, value))?;
+    let graph = rewrite(&graph, |new, _, value| {
+        windows::simplify(new, value)?.map_or_else(|| sink::sink_views(new, value), Ok)
+    })?;
     fuse::fuse_maps(&affine::fold_into_weights(&graph)?)
 }
 

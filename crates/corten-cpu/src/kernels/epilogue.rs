@@ -1,6 +1,6 @@
 //! A map that a kernel applies to its own result.
 //!
-//! A leading scale, bias, residual and clamp are applied in registers, before the result is stored. Whatever follows is
+//! A leading scale, bias, residual, clamp and leak are applied in registers, before the result is stored. Whatever follows is
 //! interpreted on each block just after, while it is still in the nearest cache.
 
 use corten_ir::{Binary, DType, Dim, Expr, Layout, Op, Result, Term, Value};
@@ -19,6 +19,7 @@ pub(super) struct Epilogue {
     bias: Option<usize>,
     addend: Option<usize>,
     clamp: Option<(f32, f32)>,
+    slopes: Option<usize>,
     /// The remaining code, and the operand and type of each of its inputs; operand 0 is the result so far.
     rest: Option<(Code, Vec<(usize, DType)>)>,
     summary: String,
@@ -125,6 +126,12 @@ impl Epilogue {
             }
             current = user;
         }
+        let is_per_column = |number: usize| layout(number).strides[1].is(0) && with_adjacent_columns(layout(number)).is_some();
+        if let Some((slopes, leaked)) = leak(expr, current)
+            && let Some((number, DType::F32)) = operand(slopes).filter(|&(number, _)| number != 0 && is_per_column(number))
+        {
+            (epilogue.slopes, current) = (Some(number), leaked);
+        }
         if current != expr.result() {
             let (mut rest, mut moved, mut inputs) = (Expr::default(), Vec::new(), inputs.clone());
             let own = inputs.iter().position(|&(number, _)| number == 0).unwrap_or(0);
@@ -180,6 +187,7 @@ impl Epilogue {
             bias: self.bias.map(|bias| Self::rows(frame, bias, corner).start),
             addend: self.addend.map(|addend| Self::rows(frame, addend, corner)),
             clamp: self.clamp,
+            slopes: self.slopes.map(|slopes| Self::rows(frame, slopes, corner).start),
         }
     }
 
@@ -207,6 +215,19 @@ impl Epilogue {
     }
 }
 
+/// The terms `slope` and `if x < 0 { x * slope } else { x }`, if nothing else reads `x`.
+fn leak(expr: &Expr, x: usize) -> Option<(usize, usize)> {
+    let users = (0..expr.terms().len()).filter(|&user| expr.term(user).operands().any(|read| read == x));
+    let [_, _, leaked] = users.collect::<Vec<_>>()[..] else { return None };
+    let Term::Select(condition, product, kept) = expr.term(leaked) else { return None };
+    let (Term::Binary(Binary::Less, tested, zero), Term::Binary(Binary::Mul, a, b)) = (expr.term(condition), expr.term(product)) else {
+        return None;
+    };
+    let is_private = |term: usize| expr.terms().iter().filter(|(user, _)| user.operands().any(|read| read == term)).count() == 1;
+    let is_leak = [kept, tested] == [x; 2] && expr.constant(zero) == Some(0.0) && (a == x || b == x);
+    (is_leak && is_private(condition) && is_private(product)).then_some((if a == x { b } else { a }, leaked))
+}
+
 /// Where sums go, and what happens to them on the way.
 #[derive(Clone, Copy)]
 pub(super) struct Sink {
@@ -216,12 +237,21 @@ pub(super) struct Sink {
     pub bias: Option<Ptr<f32>>,
     pub addend: Option<Rows>,
     pub clamp: Option<(f32, f32)>,
+    /// For each column, the factor of negative numbers.
+    pub slopes: Option<Ptr<f32>>,
 }
 
 impl Sink {
     #[inline(always)]
     pub fn plain(result: Rows) -> Self {
-        Self { result, scale: None, bias: None, addend: None, clamp: None }
+        Self { result, scale: None, bias: None, addend: None, clamp: None, slopes: None }
+    }
+
+    /// The sink for one of several passes of a sum, each of which adds to the result of the one before.
+    #[inline(always)]
+    pub fn for_pass(self, is_first: bool, is_last: bool) -> Self {
+        let sink = if is_first { self } else { Self { bias: None, addend: Some(self.result), ..self } };
+        if is_last { sink } else { Self { clamp: None, slopes: None, ..sink } }
     }
 
     /// The sink without its first `rows`.
@@ -280,6 +310,12 @@ impl Sink {
             }
             if let Some((low, high)) = self.clamp {
                 each!(|_row, sum, _at, _count| *sum = sum.clamp(low, high));
+            }
+            if let Some(slopes) = self.slopes {
+                each!(|_row, sum, at, count| {
+                    let leaked = *sum * simd.load_first(slopes.add(at), count);
+                    *sum = S::V::select(sum.less(simd.splat(0.0)), leaked, *sum);
+                });
             }
             let result = self.result;
             each!(|row, sum, at, count| sum.store_first(result.at(row, at), count));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use corten_compile::{Backend, Plan, Precision, Reference, optimize, use_integers};
 use corten_cpu::InstructionSet;
-use corten_ir::{Binary, DType, Dim, Graph, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape};
+use corten_ir::{Binary, DType, Dim, Graph, Math, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape};
 use fastrand::Rng;
 
 const SYMBOLS: usize = 3;
@@ -107,6 +107,10 @@ impl Case {
                 _ => (Binary::Sub, self.input(&[&shape[..1], &dims(&vec![1; shape.len() - 1])].concat())),
             };
             x = self.graph.binary(op, x, other)?;
+            if let Some(channels) = channels.filter(|_| self.rng.u8(..8) == 0) {
+                let slopes = self.weights(&[channels])?;
+                x = self.graph.compute(x.below(0.0).pick(x * slopes, x))?;
+            }
         }
         if self.rng.u8(..4) == 0 {
             let other = self.input(&shape);

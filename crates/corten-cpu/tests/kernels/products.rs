@@ -1,6 +1,6 @@
 //! Matmul, and convolution by each method.
 
-use corten_ir::{DType, Dim, Result, Unary, Value, Window, dims};
+use corten_ir::{DType, Dim, PadMode, Result, Unary, Value, Window, dims};
 
 use crate::harness::{Case, Tolerance, assert_reached, check};
 
@@ -91,6 +91,20 @@ fn depthwise_convolution() {
         convolve(case, window, [channels, 1, filters], true)
     });
     assert_reached(&steps, &["depthwise [3, 3]", "depthwise [1, 5]"]);
+}
+
+#[test]
+fn a_border_of_zeros_joins_the_window_and_one_tap_is_a_map() {
+    let steps = check(20, Tolerance::Overall(1e-5), |case| {
+        let (window, channels) = (window(case, 2, &[2, 3]), case.rng.usize(2..40));
+        let shape = [1.into(), case.size(5, 1), case.size(5, 1), channels.into()];
+        let (x, zeros) = (case.input(&shape), PadMode::Constant(0.0.into()));
+        let padded = case.graph.pad(x, &dims(&[0, 1, 0, 0]), &dims(&[0, 2, 1, 0]), zeros)?;
+        let [taps, factors] = [&window.kernel[..], &[1, 1]].map(|kernel| case.weights(&[kernel, &[1, channels]].concat()));
+        let filtered = case.graph.conv(padded, taps?, window, channels)?;
+        case.graph.conv(filtered, factors?, Window::new(&[1, 1]), channels)
+    });
+    assert!(steps.len() == 20 && steps.iter().all(|step| step.starts_with("depthwise")), "{steps:?}");
 }
 
 #[test]

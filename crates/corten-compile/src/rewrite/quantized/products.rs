@@ -1,8 +1,9 @@
 //! Moves convolutions, matrix products and pools from dequantised numbers onto their bytes.
 
-use corten_ir::{DType, Dim, Graph, Math, Op, PadMode, Reduction, Result, Scalar, Tensor, Type, Value, Window, dims};
+use corten_ir::{DType, Dim, Graph, Math, Op, Reduction, Result, Scalar, Tensor, Type, Value, Window, dims};
 
 use super::stored::{Stored, uncast, varying_along};
+use crate::rewrite::windows::absorb_padding;
 
 /// Real sums of more products could overflow `int32`.
 const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
@@ -69,20 +70,9 @@ fn shorts_fit(graph: &mut Graph, left: Stored, right: Stored, is_conv: bool) -> 
 
 /// Moves a border of zero points around a convolution's image into its window.
 fn without_padding(graph: &mut Graph, image: Stored, mut op: Op) -> Result<(Stored, Op)> {
-    let padded = graph[image.codes].clone();
-    let (Op::Conv { window, .. }, Op::Pad { before, mode: PadMode::Constant(fill) }) = (&mut op, &padded.op) else {
-        return Ok((image, op));
-    };
-    let (codes, last) = (padded.inputs[0], before.len() - 1);
-    let (inner, outer) = (graph.shape(codes).to_vec(), &padded.ty.shape);
-    if graph.as_scalar(image.zero_points) != Some(*fill) || inner[0] != outer[0] || inner[last] != outer[last] {
-        return Ok((image, op));
-    }
-    for axis in 1..last {
-        window.before[axis - 1] = &window.before[axis - 1] + &before[axis];
-        window.after[axis - 1] = &window.after[axis - 1] + &outer[axis] - &inner[axis] - &before[axis];
-    }
-    Ok((Stored { codes, zero_points: graph.full(padded.ty.dtype, &inner, *fill)?, scales: None }, op))
+    let (Op::Conv { window, .. }, Some(fill)) = (&mut op, graph.as_scalar(image.zero_points)) else { return Ok((image, op)) };
+    let Some(codes) = absorb_padding(graph, image.codes, fill, window) else { return Ok((image, op)) };
+    Ok((Stored { codes, zero_points: graph.full_like(graph.dtype(codes), codes, fill)?, scales: None }, op))
 }
 
 /// Repeats the channels of a convolution that has several filters for each, which makes it depthwise.

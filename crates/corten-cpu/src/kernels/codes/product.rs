@@ -149,9 +149,7 @@ impl<S: Simd> Product<S> {
                         #[inline(always)]
                         || self.expand::<BITS>(panel, steps.start / block..steps.end.div_ceil(block), columns, scratch),
                     );
-                    let sink =
-                        if steps.start == 0 { whole } else { Sink { bias: None, addend: Some(whole.result), ..whole } };
-                    let sink = Sink { clamp: whole.clamp.filter(|_| steps.end == depth), ..sink };
+                    let sink = whole.for_pass(steps.start == 0, steps.end == depth);
                     let (start, expanded) = (input.at(rows.start, steps.start), Panel::of(scratch, columns));
                     let left = Left::of_runs(start, &offsets[..rows.len()], steps.len());
                     tile::multiply(simd, &left, expanded, &sink, &mut Prefetch::nothing(expanded));

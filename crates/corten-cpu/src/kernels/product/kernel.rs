@@ -125,8 +125,7 @@ impl<S: Simd> Product<S> {
             let first = taps.start * band.depth + steps.start;
             let summed = first..first + taps.len() * steps.len();
             let is_last = summed.end == band.taps.count() * band.depth;
-            let sink = if first == 0 { whole } else { Sink { bias: None, addend: Some(whole.result), ..whole } };
-            let sink = Sink { clamp: whole.clamp.filter(|_| is_last), ..sink };
+            let sink = whole.for_pass(first == 0, is_last);
             let (start, first_tap) = (band.start.offset(steps.start as isize * band.stride), taps.start);
             let taps = band.taps.offsets(taps, &mut table);
             // SAFETY: the caller's promise; the scratch memory holds one pass of a panel.
