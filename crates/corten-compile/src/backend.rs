@@ -70,7 +70,7 @@ pub trait Program: Send + Sync {
 }
 
 /// Takes the times of a program's steps, in order.
-pub trait Stopwatch {
+pub trait Stopwatch: Send {
     /// The first step starts.
     fn start(&mut self);
 

@@ -115,7 +115,8 @@ impl Arena {
             taken.extend(rivals[block].iter().map(|&rival| (arena.offsets[rival], ends[rival])));
             taken.sort_unstable();
             let next_gap = |start: usize| {
-                let pass = |start: usize, &(from, to)| if from < start.saturating_add(size) { start.max(to) } else { start };
+                let pass =
+                    |start: usize, &(from, to)| if from < start.saturating_add(size) { start.max(to) } else { start };
                 taken.iter().fold(start, pass)
             };
             let mut centered = middles.iter().filter_map(|middle| middle.checked_sub(half));

@@ -46,6 +46,13 @@ impl Work {
         Self { weight_bytes: vec![bytes.into()], ..self }
     }
 
+    /// The same, done this many times.
+    pub fn repeat(&mut self, times: &Dim) {
+        let traffic = self.reads.iter_mut().chain(&mut self.writes).map(|(_, bytes)| bytes);
+        let amounts = self.flops.iter_mut().map(|[_, each]| each).chain(traffic).chain(&mut self.weight_bytes);
+        amounts.for_each(|amount| *amount = &*amount * times);
+    }
+
     /// Two steps made one, so that what passes between them never reaches memory.
     pub fn then(mut self, mut next: Self) -> Self {
         next.reads.retain(|(read, _)| self.writes.iter().all(|(written, _)| written != read));

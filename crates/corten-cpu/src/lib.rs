@@ -1,6 +1,8 @@
 //! The CPU backend: kernels written once over a thin SIMD layer, run on one thread pool in one planned arena.
 
 mod axes;
+mod batching;
+mod cores;
 mod folding;
 mod kernels;
 mod lowering;
@@ -139,7 +141,10 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
-        let graph = prepare::prepare::<S>(graph)?;
-        Ok(Box::new(Lowering::new(self.simd, &graph, &self.shared).finish()?))
+        let lower = |graph: &Graph| Lowering::new(self.simd, &prepare::prepare::<S>(graph)?, &self.shared).finish();
+        Ok(Box::new(match batching::by_entry(graph) {
+            Some((entry, entries)) => lower(&entry)?.for_each_of(entries),
+            None => lower(graph)?,
+        }))
     }
 }

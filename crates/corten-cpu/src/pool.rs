@@ -12,12 +12,13 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::cores;
 use crate::ptr::Ptr;
 
 /// How long an idle worker spins before it sleeps: enough to bridge the gap between two calls in a loop.
@@ -75,6 +76,8 @@ struct Pool {
     process: u32,
     lanes: Box<[Lane]>,
     asleep: Box<[AtomicBool]>,
+    /// Where the caller was when it last woke a worker.
+    caller_core: AtomicUsize,
     panicked: AtomicBool,
     workers: Mutex<Vec<Thread>>,
 }
@@ -96,6 +99,7 @@ impl Pool {
                 process,
                 lanes: (0..MOST_THREADS).map(|_| Lane::default()).collect(),
                 asleep: (0..MOST_THREADS).map(|_| AtomicBool::new(false)).collect(),
+                caller_core: AtomicUsize::new(usize::MAX),
                 panicked: AtomicBool::new(false),
                 workers: Mutex::default(),
             }));
@@ -106,6 +110,7 @@ impl Pool {
 
     fn serve(&self, worker: usize) -> ! {
         let lane = &self.lanes[worker];
+        cores::leave(self.caller_core.load(Relaxed));
         loop {
             let own = self.join(worker);
             // SAFETY: the lane is busy, so the job's owner is waiting and its closure is alive.
@@ -137,6 +142,7 @@ impl Pool {
                 // A caller that just misses this flag does that one step without the worker, and wakes it for the next.
                 self.asleep[worker].store(true, Relaxed);
                 thread::park();
+                cores::leave(self.caller_core.load(Relaxed));
                 since = None;
             }
         }
@@ -173,6 +179,7 @@ impl Team {
         let Some((pool, mut workers)) = pool else { return Self { pool: None, size: 1, one_caller: PhantomData } };
         while workers.len() + 1 < threads.min(MOST_THREADS) {
             let worker = workers.len() + 1;
+            pool.caller_core.store(cores::current(), Relaxed);
             let Ok(handle) = thread::Builder::new().name(format!("corten-{worker}")).spawn(move || pool.serve(worker))
             else {
                 break;
@@ -205,6 +212,7 @@ impl Team {
         }
         for (asleep, thread) in pool.asleep[1..threads].iter().zip(workers.iter()) {
             if asleep.load(Relaxed) && asleep.swap(false, Relaxed) {
+                pool.caller_core.store(cores::current(), Relaxed);
                 thread.unpark();
             }
         }
@@ -279,8 +287,6 @@ impl Iterator for Tasks<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicUsize;
-
     use super::*;
 
     #[test]

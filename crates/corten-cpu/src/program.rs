@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use corten_compile::{Block, MemoryMap, Program, Recent, Spares, Stopwatch, Work};
 use corten_ir::{Buffer, DType, Dim, Layout, Result, Strided, Tensor, Type, ensure, evaluate_shape};
+use parking_lot::Mutex;
 
 use crate::Shared;
 use crate::kernels::{Frame, Kernel};
@@ -59,6 +61,8 @@ pub(crate) struct CpuProgram {
     /// For each step, the first whose operands have the same layouts. Repeated layers then bind once.
     twins: Vec<usize>,
     outputs: Vec<Type>,
+    /// The steps run this many times, each on its own equal part of every input and output.
+    entries: Dim,
     bindings: Recent<Binding>,
     spares: Arc<Spares>,
     shared: Arc<Shared>,
@@ -93,10 +97,18 @@ impl CpuProgram {
             lifetimes,
             twins,
             outputs,
+            entries: Dim::ONE,
             bindings: Recent::new(BINDINGS_KEPT),
             spares: Arc::default(),
             shared,
         }
+    }
+
+    /// The program for a batch of so many `entries`, of which this one took one.
+    pub fn for_each_of(mut self, entries: Dim) -> Self {
+        self.outputs.iter_mut().for_each(|ty| ty.shape[0] = &ty.shape[0] * &entries);
+        self.steps.iter_mut().for_each(|step| step.work.repeat(&entries));
+        Self { entries, ..self }
     }
 
     /// Evaluates the sizes, and checks what the kernels' `unsafe` rests on: that every operand lies inside its store,
@@ -108,7 +120,7 @@ impl CpuProgram {
         let mut extents: Vec<(usize, usize)> = sizes.collect::<Result<_>>()?;
         let blocks: Vec<Block> =
             self.lifetimes.iter().map(|&(store, first, last)| Block { bytes: extents[store].1, first, last }).collect();
-        let plan = if self.shared.threads > /*K0*/1 { MemoryMap::for_threads } else { MemoryMap::of };
+        let plan = if self.shared.threads > 1 { MemoryMap::for_threads } else { MemoryMap::of };
         let memory = plan(blocks, Buffer::ALIGNMENT)?;
         self.lifetimes.iter().zip(&memory.arena.offsets).for_each(|(&(store, ..), &offset)| extents[store].0 = offset);
 
@@ -142,52 +154,37 @@ impl CpuProgram {
         Ok(arena)
     }
 
-    /// Calls `boundary` with the number of each step before it, and with the number of steps after the last.
-    fn execute(&self, symbols: &[i64], inputs: &[Tensor], mut boundary: impl FnMut(usize)) -> Result<Vec<Tensor>> {
+    /// `boundary` is as for [`Call::run`], for the entries in which the calling thread has a part.
+    fn execute(&self, symbols: &[i64], inputs: &[Tensor], boundary: impl FnMut(usize) + Send) -> Result<Vec<Tensor>> {
         let known = self.bindings.find(|binding| binding.symbols == symbols);
         let binding = known.map_or_else(|| self.bind(symbols).map(|binding| self.bindings.insert(binding)), Ok)?;
-        let team = Team::gather(self.shared.threads);
-        let arena = self.arena_of(binding.memory.arena.bytes + binding.scratch_each * team.size())?;
+        let (team, entries) = (Team::gather(self.shared.threads), self.entries.evaluate(symbols) as usize);
+        // Threads take whole entries, except for a last few that would leave most of them idle.
+        let left_over = if entries % team.size() * 2 > team.size() { 0 } else { entries % team.size() };
+        let apart = if entries > 1 { entries - left_over } else { 0 };
+        let own_bytes = binding.memory.arena.bytes + binding.scratch_each;
+        let shared_bytes = binding.memory.arena.bytes + binding.scratch_each * team.size();
+        let arena = self.arena_of(shared_bytes.max(own_bytes.saturating_mul(team.size().min(apart))))?;
         let shapes = self.outputs.iter().zip(&binding.output_shapes);
         let mut results = self.spares.results(shapes.clone().map(|(ty, shape)| Tensor::byte_len(ty.dtype, shape)))?;
+        let outputs = Vec::from_iter(results.iter_mut().map(|result| Ptr::of_mut(result)));
+        let call = Call { program: self, binding: &binding, inputs, outputs, entries };
 
-        let mut starts: Vec<Ptr<u8>> = Vec::with_capacity(self.stores.len());
-        for (store, &(offset, len)) in self.stores.iter().zip(&binding.extents) {
-            starts.push(match &store.storage {
-                Storage::Input(number) => {
-                    let bytes = inputs[*number].bytes();
-                    ensure!(bytes.len() == len, Backend, "input {number} has {} bytes, not {len}", bytes.len());
-                    Ptr::of(bytes)
-                }
-                Storage::Weight(pages) => pages.start(),
-                Storage::Arena => Ptr::new(arena.start::<u8>().add(offset).span(0), len),
-                Storage::Windows => Ptr::of(&[]),
-                Storage::Output(number) => Ptr::of_mut(&mut results[*number]),
-            });
-        }
-        let scratch = arena.start::<u8>().add(binding.memory.arena.bytes);
-        let outcome = self.steps.iter().zip(&binding.layouts).enumerate().try_for_each(|(index, (step, layouts))| {
-            boundary(index);
-            let later = (&self.steps[index + 1..], &binding.layouts[index + 1..]);
-            let (operands, scratch_each) = (&step.operands[..], binding.scratch_each);
-            let frame = Frame {
-                team: &team,
-                symbols,
-                layouts,
-                operands,
-                starts: &starts,
-                scratch,
-                scratch_each,
-                later,
-                windows: [None; 2],
-            };
-            // SAFETY: `bind` checked the operands against their stores, and the stores against each other. Steps write
-            // only to the arena and the results, which this run holds alone.
-            unsafe { step.kernel.run(&frame) }.map_err(|error| {
-                error.within(step.origin.as_deref().map_or_else(|| step.kernel.describe().into(), Cow::Borrowed))
-            })
+        let (failure, boundary) = (Mutex::new(Ok(())), Mutex::new(boundary));
+        team.share(apart, usize::MAX, &|tasks| {
+            let (alone, own) = (Team::gather(1), arena.start::<u8>().add(tasks.worker * own_bytes));
+            let mut boundary = (tasks.worker == 0).then(|| boundary.lock());
+            let mut mark = |step: usize| boundary.iter_mut().for_each(|boundary| boundary(step));
+            // SAFETY: each entry is drawn once, and each thread has its own part of the arena.
+            if let Err(error) = tasks.try_for_each(|entry| unsafe { call.run(entry, &alone, own, &mut mark) }) {
+                *failure.lock() = Err(error);
+            }
         });
-        boundary(self.steps.len());
+        let mut boundary = boundary.into_inner();
+        // SAFETY: this run holds the arena and the results alone.
+        let rest =
+            |()| (apart..entries).try_for_each(|entry| unsafe { call.run(entry, &team, arena.start(), &mut boundary) });
+        let outcome = failure.into_inner().and_then(rest);
         self.shared.idle_arenas.lock().push(arena);
         self.shared.slab.count_run();
         outcome?;
@@ -198,13 +195,81 @@ impl CpuProgram {
     }
 }
 
+/// One call's operands.
+struct Call<'a> {
+    program: &'a CpuProgram,
+    binding: &'a Binding,
+    inputs: &'a [Tensor],
+    outputs: Vec<Ptr<u8>>,
+    entries: usize,
+}
+
+impl Call<'_> {
+    /// Runs every step on one entry. Calls `boundary` with the number of each before it, and of all after the last.
+    ///
+    /// # Safety
+    /// Nothing else uses this entry's part of the outputs, or `arena`, which has room for the team's scratch memory too.
+    unsafe fn run(&self, entry: usize, team: &Team, arena: Ptr<u8>, boundary: &mut dyn FnMut(usize)) -> Result<()> {
+        let (CpuProgram { stores, steps, .. }, binding) = (self.program, self.binding);
+        let mut starts: Vec<Ptr<u8>> = Vec::with_capacity(stores.len());
+        for (store, &(offset, len)) in stores.iter().zip(&binding.extents) {
+            let part = |whole: Ptr<u8>, offset: usize| Ptr::new(whole.add(offset).span(len), len);
+            starts.push(match &store.storage {
+                Storage::Input(number) => {
+                    let (bytes, all) = (self.inputs[*number].bytes(), len * self.entries);
+                    ensure!(bytes.len() == all, Backend, "input {number} has {} bytes, not {all}", bytes.len());
+                    part(Ptr::of(bytes), entry * len)
+                }
+                Storage::Weight(pages) => pages.start(),
+                Storage::Arena => Ptr::new(arena.add(offset).span(0), len),
+                Storage::Windows => Ptr::of(&[]),
+                Storage::Output(number) => part(self.outputs[*number], entry * len),
+            });
+        }
+        for (index, (step, layouts)) in steps.iter().zip(&binding.layouts).enumerate() {
+            boundary(index);
+            let frame = Frame {
+                team,
+                symbols: &binding.symbols,
+                layouts,
+                operands: &step.operands,
+                starts: &starts,
+                scratch: arena.add(binding.memory.arena.bytes),
+                scratch_each: binding.scratch_each,
+                later: (&steps[index + 1..], &binding.layouts[index + 1..]),
+                windows: [None; 2],
+            };
+            // SAFETY: `bind` checked the operands against their stores, and the stores against each other. Steps write
+            // only to the arena and the results, for which the caller answers.
+            unsafe { step.kernel.run(&frame) }.map_err(|error| {
+                error.within(step.origin.as_deref().map_or_else(|| step.kernel.describe().into(), Cow::Borrowed))
+            })?;
+        }
+        boundary(steps.len());
+        Ok(())
+    }
+}
+
 impl Program for CpuProgram {
     fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.execute(symbols, inputs, |_| {})
     }
 
     fn run_timed(&self, symbols: &[i64], inputs: &[Tensor], watch: &mut dyn Stopwatch) -> Result<Vec<Tensor>> {
-        self.execute(symbols, inputs, |step| if step == 0 { watch.start() } else { watch.lap() })
+        if self.entries.is(1) {
+            return self.execute(symbols, inputs, |step| if step == 0 { watch.start() } else { watch.lap() });
+        }
+        // The calling thread's entries stand for those that others run at the same time.
+        let results = self.run(symbols, inputs)?;
+        watch.on_device(&mut || {
+            let (mut seconds, mut latest) = (vec![0.0; self.steps.len()], Instant::now());
+            self.execute(symbols, inputs, |step| {
+                let began = std::mem::replace(&mut latest, Instant::now());
+                step.checked_sub(1).into_iter().for_each(|ended| seconds[ended] += (latest - began).as_secs_f64());
+            })?;
+            Ok(seconds)
+        })?;
+        Ok(results)
     }
 
     fn work(&self) -> Vec<&Work> {

@@ -1,7 +1,7 @@
 //! Recasts convolutions that suit no kernel as ones that do.
 
 use corten_compile::{optimize, rewrite};
-use corten_ir::{DType, Dim, Graph, Layout, Op, PadMode, Result, Value, Window};
+use corten_ir::{DType, Dim, Graph, Layout, Math, Op, PadMode, Result, Tensor, Value, Window, dims};
 
 use crate::kernels::{Method, method};
 use crate::simd::Simd;
@@ -15,7 +15,8 @@ pub(crate) fn recast_convolutions<S: Simd>(graph: &Graph) -> Result<Graph> {
             _ if graph.dtype(value) != DType::F32 || !graph[graph[value].inputs[1]].is_constant => None,
             1 => spread(graph, value, &window, S::LANES)?
                 .map_or_else(|| stack_planes::<S>(graph, value, &window), |wide| Ok(Some(wide)))?,
-            _ => repeat_channels(graph, value, window, groups)?,
+            _ => repeat_channels(graph, value, window.clone(), groups)?
+                .map_or_else(|| merge_groups(graph, value, window, groups, S::LANES), |deep| Ok(Some(deep)))?,
         };
         is_changed |= recast.is_some();
         Ok(recast.unwrap_or(value))
@@ -36,6 +37,23 @@ fn repeat_channels(graph: &mut Graph, conv: Value, window: Window, groups: usize
     shape[last] = filters.into();
     let repeated = graph.reshape(copies, &shape)?;
     graph.conv(repeated, weights, window, filters).map(Some)
+}
+
+/// Groups of a few filters as fewer that fill a vector, each with the weights of its members along its diagonal.
+fn merge_groups(graph: &mut Graph, conv: Value, window: Window, groups: usize, lanes: usize) -> Result<Option<Value>> {
+    let (image, weights) = (graph[conv].inputs[0], graph[conv].inputs[1]);
+    let Some(shape) = graph.fixed_shape(weights) else { return Ok(None) };
+    let (taps, &[depth, all_filters]) = shape.split_last_chunk().expect("weights have channels and filters");
+    let (filters, count) = (all_filters / groups, taps.iter().product::<usize>());
+    let Some(members) = (2..=lanes / filters).rfind(|&members| depth > 1 && groups.is_multiple_of(members)) else {
+        return Ok(None);
+    };
+    let apart = graph.reshape(weights, &dims(&[count, 1, depth, groups / members, members, filters]))?;
+    let identity = Tensor::from_fn(DType::Bool, &[members, 1, 1, members, 1], |at| (at % (members + 1) == 0).into())?;
+    let identity = graph.constant(identity);
+    let diagonal = graph.compute(identity.pick(apart, 0.0))?;
+    let merged = graph.reshape(diagonal, &dims(&[taps, &[members * depth, all_filters]].concat()))?;
+    graph.conv(image, merged, window, groups / members).map(Some)
 }
 
 /// A convolution of a volume as one of images whose channels are a window's planes, if Winograd then takes it.

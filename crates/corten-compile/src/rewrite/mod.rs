@@ -2,6 +2,7 @@
 
 mod affine;
 mod attention;
+mod entries;
 mod fuse;
 mod matching;
 mod norms;
@@ -15,6 +16,7 @@ mod windows;
 
 use corten_ir::{Graph, Result, Value};
 
+pub use self::entries::one_entry;
 pub use self::quantized::use_integers;
 pub use self::siblings::merge_siblings;
 pub use self::widen::widen_halves;

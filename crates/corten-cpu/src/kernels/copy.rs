@@ -36,6 +36,13 @@ pub(super) fn merge_axes(operands: &mut [Operand]) {
             layout.shape.insert(0, Dim::ONE);
             layout.strides.insert(0, Dim::ZERO);
         }
+        // Kernels work on the last two axes at a time, and two or three rows are not worth a visit.
+        let rank = layout.rank();
+        let is_short = |axis: usize| layout.shape[axis].as_fixed().is_some_and(|size| size < 8);
+        if let Some(long) = (0..rank - 2).rfind(|&axis| is_short(rank - 2) && !is_short(axis)) {
+            layout.shape[long..rank - 1].rotate_left(1);
+            layout.strides[long..rank - 1].rotate_left(1);
+        }
     }
 }
 

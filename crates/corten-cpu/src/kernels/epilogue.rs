@@ -126,9 +126,11 @@ impl Epilogue {
             }
             current = user;
         }
-        let is_per_column = |number: usize| layout(number).strides[1].is(0) && with_adjacent_columns(layout(number)).is_some();
+        let is_per_column =
+            |number: usize| layout(number).strides[1].is(0) && with_adjacent_columns(layout(number)).is_some();
         if let Some((slopes, leaked)) = leak(expr, current)
-            && let Some((number, DType::F32)) = operand(slopes).filter(|&(number, _)| number != 0 && is_per_column(number))
+            && let Some((number, DType::F32)) =
+                operand(slopes).filter(|&(number, _)| number != 0 && is_per_column(number))
         {
             (epilogue.slopes, current) = (Some(number), leaked);
         }
@@ -220,10 +222,13 @@ fn leak(expr: &Expr, x: usize) -> Option<(usize, usize)> {
     let users = (0..expr.terms().len()).filter(|&user| expr.term(user).operands().any(|read| read == x));
     let [_, _, leaked] = users.collect::<Vec<_>>()[..] else { return None };
     let Term::Select(condition, product, kept) = expr.term(leaked) else { return None };
-    let (Term::Binary(Binary::Less, tested, zero), Term::Binary(Binary::Mul, a, b)) = (expr.term(condition), expr.term(product)) else {
+    let (Term::Binary(Binary::Less, tested, zero), Term::Binary(Binary::Mul, a, b)) =
+        (expr.term(condition), expr.term(product))
+    else {
         return None;
     };
-    let is_private = |term: usize| expr.terms().iter().filter(|(user, _)| user.operands().any(|read| read == term)).count() == 1;
+    let is_private =
+        |term: usize| expr.terms().iter().filter(|(user, _)| user.operands().any(|read| read == term)).count() == 1;
     let is_leak = [kept, tested] == [x; 2] && expr.constant(zero) == Some(0.0) && (a == x || b == x);
     (is_leak && is_private(condition) && is_private(product)).then_some((if a == x { b } else { a }, leaked))
 }

@@ -91,7 +91,7 @@ fn lower_with<S: Simd>(lowering: &mut Lowering<S>, value: Value, epilogue: Optio
         Op::Conv { window, groups } => match method::<S>(graph, value) {
             Method::Product => product::lower_conv(lowering, value, window, *groups, epilogue),
             Method::Depthwise => window::lower(lowering, value, window, epilogue),
-            Method::Winograd(size) => winograd::lower(lowering, value, window, size, epilogue),
+            Method::Winograd(size) => winograd::lower(lowering, value, window, [*groups, size], epilogue),
         },
         Op::Pool { window, .. } => window::lower(lowering, value, window, epilogue),
         Op::Norm { .. } | Op::Softmax => rows::lower(lowering, value, epilogue),

@@ -1,5 +1,6 @@
 //! Recurrent cells: each step is a product with packed weights, then the map interpreter on its result.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use corten_ir::{CellStep, DType, Graph, Layout, Result, Strided, Value};
@@ -10,13 +11,16 @@ use super::map::{Code, Plane};
 use super::pack::Packed;
 use super::tile::{self, Left, Prefetch};
 use super::{Frame, Kernel, with_adjacent_columns};
-use crate::axes::chunks;
+use crate::axes::Split;
 use crate::lowering::Lowering;
+use crate::pool::Team;
 use crate::ptr::Rows;
 use crate::simd::Simd;
 
 /// This many entries of a batch go through all steps together.
 const BAND: usize = 48;
+/// With this many sequences to itself, a thread does not wait for the weights.
+const OWN_ROWS: usize = 3;
 
 pub(super) fn supports(graph: &Graph, value: Value, cell: &[CellStep]) -> bool {
     let compiles =
@@ -55,7 +59,7 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, cell: &[C
 }
 
 enum Step {
-    Multiply { state: usize, weights: Arc<Packed>, columns: std::ops::Range<usize> },
+    Multiply { state: usize, weights: Arc<Packed>, columns: Range<usize> },
     Update(usize, Code),
 }
 
@@ -69,6 +73,23 @@ struct Recurrent<S> {
 }
 
 impl<S: Simd> Recurrent<S> {
+    /// Runs some sequences of the batch from their first step to their last.
+    unsafe fn run_band(&self, frame: &Frame, band: Range<usize>) {
+        let ([steps, batch, states, width], [per_step, per_entry]) = (frame.shape(0), frame.strides(1));
+        let kept = states * width;
+        let mut before = frame.first::<f32>(2).add(band.start * kept);
+        for step in 0..steps {
+            let now = frame.first::<f32>(0).add((step * batch + band.start) * kept);
+            let given = Rows { start: frame.first::<f32>(1).offset(step as isize * per_step), stride: per_entry };
+            // SAFETY: the caller's promise; these are the band's rows at this step and the one before.
+            unsafe {
+                now.copy_from(before, band.len() * kept);
+                self.advance(frame, given.from(band.start, 0), Rows::dense(now, kept), band.len());
+            }
+            before = now;
+        }
+    }
+
     /// Runs the cell once on `rows` rows of `states`, in place. `given` is the sequence's first lane for those rows.
     unsafe fn advance(&self, frame: &Frame, given: Rows, states: Rows, rows: usize) {
         let ([_, _, state_count, width], [_, _, given_count, _]) = (frame.shape(0), frame.shape(1));
@@ -113,21 +134,20 @@ impl<S: Simd> Kernel for Recurrent<S> {
     }
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
-        let ([steps, batch, states, width], [per_step, per_entry]) = (frame.shape(0), frame.strides(1));
-        let kept = states * width;
-        for band in chunks(0..batch, BAND) {
-            let mut before = frame.first::<f32>(2).add(band.start * kept);
-            for step in 0..steps {
-                let now = frame.first::<f32>(0).add((step * batch + band.start) * kept);
-                let given = Rows { start: frame.first::<f32>(1).offset(step as isize * per_step), stride: per_entry };
-                // SAFETY: the caller's promise; these are the band's rows at this step and the one before.
-                unsafe {
-                    now.copy_from(before, band.len() * kept);
-                    self.advance(frame, given.from(band.start, 0), Rows::dense(now, kept), band.len());
-                }
-                before = now;
-            }
+        let ([steps, batch, _, width], threads) = (frame.shape(0), frame.team.size());
+        // Threads that have sequences of their own need not meet at every step.
+        let is_apart = batch >= OWN_ROWS * threads;
+        let bands = Split::at_most(batch, 1, BAND).evened(if is_apart { threads } else { 1 });
+        if !is_apart {
+            // SAFETY: the caller's promise.
+            bands.iter().for_each(|band| unsafe { self.run_band(frame, band) });
+            return Ok(());
         }
+        frame.team.share(bands.parts, steps * batch * width * self.products / S::LANES / 2, &|tasks| {
+            let frame = Frame { team: &Team::gather(1), scratch: frame.scratch(tasks.worker).cast(), ..*frame };
+            // SAFETY: the caller's promise; each task has its own sequences.
+            tasks.for_each(|task| unsafe { self.run_band(&frame, bands.part(task)) });
+        });
         Ok(())
     }
 }

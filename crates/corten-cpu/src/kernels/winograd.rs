@@ -30,15 +30,16 @@ const BAND_FLOATS: usize = 144 << 10;
 ///
 /// The transformed weights are larger than the plain ones, so with few pixels it is memory that sets the pace.
 pub(super) fn tile_size<S: Simd>(graph: &Graph, conv: Value) -> Option<usize> {
-    let Op::Conv { window, groups: 1 } = &graph[conv].op else { return None };
+    let Op::Conv { window, groups } = &graph[conv].op else { return None };
     let weights = graph[conv].inputs[1];
     let (&[3, 3, channels, filters], [batch, height, width, _]) = (&graph.fixed_shape(weights)?[..], graph.shape(conv))
     else {
         return None;
     };
+    let filters = filters / groups;
     let is_plain = window.strides == [1, 1] && window.dilations == [1, 1] && graph[weights].is_constant;
-    // The transforms cost about as much as multiplying by this many channels.
-    if !is_plain || channels * filters < 12 * (channels + filters) || channels.min(filters) < S::LANES {
+    // With fewer channels or filters, the transforms cost more than they save.
+    if !is_plain || channels * filters < 8 * (channels + filters) || channels.min(filters) < S::LANES {
         return None;
     }
     let has = |side: usize, pixels: usize| {
@@ -53,7 +54,7 @@ pub(super) fn lower<S: Simd>(
     lowering: &mut Lowering<S>,
     value: Value,
     window: &Window,
-    size: usize,
+    [groups, size]: [usize; 2],
     epilogue: Option<Value>,
 ) -> Result<()> {
     let (simd, graph) = (lowering.simd, lowering.graph);
@@ -63,8 +64,8 @@ pub(super) fn lower<S: Simd>(
     let is_deep = |channels: i64| channels % 2 == 0 && (size == 2 || channels >= 64);
     let rounds = lowering.shared.rounds && graph.shape(weights)[2].as_fixed().is_some_and(is_deep);
     let (size, treatment) = if rounds { (2, Treatment::Rounded) } else { (size, Treatment::None) };
-    let pack = || pack_weights(lowering, weights, size, treatment);
-    let packed = lowering.shared.weights.get_or_prepare((graph[weights].fingerprint, size, treatment), pack)?;
+    let pack = || pack_weights(lowering, weights, [groups, size], treatment);
+    let packed = lowering.shared.weights.get_or_prepare((graph[weights].fingerprint, groups, size, treatment), pack)?;
     let epilogue = Epilogue::fuse(lowering, value, epilogue, Epilogue::as_rows(&graph.guards), &mut operands)?;
     let shape = graph.shape(value);
     let (before, extent) = ([0, 1].map(|axis| window.before[axis].clone()), [1, 2].map(|axis| shape[axis].clone()));
@@ -76,7 +77,12 @@ pub(super) fn lower<S: Simd>(
 }
 
 /// Each panel holds the matrices of all the transform's points, one after the other.
-fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize, treatment: Treatment) -> Result<Packed> {
+fn pack_weights<S: Simd>(
+    lowering: &Lowering<S>,
+    weights: Value,
+    [groups, size]: [usize; 2],
+    treatment: Treatment,
+) -> Result<Packed> {
     const fn at(point: f32, other: f32) -> [f32; 3] {
         let divisor = 2.0 * point * point * (point * point - other * other);
         [1.0 / divisor, point / divisor, point * point / divisor]
@@ -87,10 +93,15 @@ fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize, tr
     let (simd, transform): (S, &[[f32; 3]]) = (lowering.simd, if size == 4 { &FOUR } else { &TWO });
     let (root, layout) = lowering.graph.viewed(weights);
     let (tensor, layout) = (lowering.fold(root)?, layout.evaluate(&[]));
-    let (channels, filters) = (layout.shape[2], layout.shape[3]);
+    let (channels, filters) = (layout.shape[2], layout.shape[3] / groups);
     let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
-    let packed =
-        Packed::new(lowering, [1, transform.len().pow(2) * channels, filters], &[], treatment, &|_, columns, panel| {
+    let packed = Packed::new(
+        lowering,
+        [groups, transform.len().pow(2) * channels, filters],
+        &[],
+        treatment,
+        &|group, columns, panel| {
+            let columns = group * filters + columns.start..group * filters + columns.end;
             let tap_len = channels * columns.len().next_multiple_of(S::LANES);
             let mut taps = vec![0.0; 9 * tap_len];
             // SAFETY: the graph checked the view against the tensor, and `taps` holds a panel of all its rows.
@@ -105,7 +116,8 @@ fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value, size: usize, tr
                     }
                 }
             }
-        });
+        },
+    );
     tensor.release();
     packed
 }
@@ -126,6 +138,8 @@ struct Band {
     tiles: usize,
     channels: usize,
     input_point: usize,
+    /// Of a panel.
+    width: usize,
     product_point: usize,
 }
 
@@ -160,14 +174,21 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
         if M == 2 && self.packed.format == Format::Pairs { 2 } else { 1 }
     }
 
-    fn band(&self, channels: usize) -> Band {
-        let channels = channels.next_multiple_of(S::LANES) / self.density();
+    /// The groups, and the channels and filters of each.
+    fn sizes(&self) -> [usize; 3] {
+        let [groups, depth, filters] = self.packed.shape();
+        [groups, depth / Self::POINTS, filters]
+    }
+
+    fn band(&self) -> Band {
+        let channels = self.sizes()[1].next_multiple_of(S::LANES) / self.density();
+        let width = self.sizes()[2].next_multiple_of(S::LANES).min(S::PANEL);
         let tiles = (BAND_FLOATS / Self::POINTS / (channels + S::PANEL))
             .next_multiple_of(TILE_ROWS)
             .clamp(3 * TILE_ROWS, MOST_TILES);
         // An odd number of cache lines apart, the points of a tile do not compete for the same cache sets.
         let spread = |floats: usize| floats.next_multiple_of(2 * MOST_LANES) + MOST_LANES;
-        Band { tiles, channels, input_point: spread(tiles * channels), product_point: spread(tiles * S::PANEL) }
+        Band { tiles, channels, input_point: spread(tiles * channels), width, product_point: spread(tiles * width) }
     }
 
     #[inline(always)]
@@ -204,11 +225,20 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
         ]
     }
 
-    unsafe fn transform_input(&self, frame: &Frame, grid: Grid, band: Band, tiles: Range<usize>, to: Ptr<f32>) {
-        let (simd, [_, height, width, channels], [per_image, per_row, per_pixel]) =
-            (self.simd, frame.shape(1), frame.strides(1));
-        let ([top, left], image) =
-            (self.before.each_ref().map(|before| before.evaluate(frame.symbols) as usize), frame.first::<f32>(1));
+    unsafe fn transform_input(
+        &self,
+        frame: &Frame,
+        grid: Grid,
+        band: Band,
+        (group, tiles): (usize, Range<usize>),
+        to: Ptr<f32>,
+    ) {
+        let (simd, [_, height, width], [per_image, per_row, per_pixel]) = (self.simd, frame.shape(1), frame.strides(1));
+        let channels = self.sizes()[1];
+        let ([top, left], image) = (
+            self.before.each_ref().map(|before| before.evaluate(frame.symbols) as usize),
+            frame.first::<f32>(1).add(group * channels),
+        );
         let density = self.density();
         simd.enter(
             #[inline(always)]
@@ -280,7 +310,7 @@ impl<S: Simd, const M: usize> Winograd<S, M> {
                     // SAFETY: the band holds this tile's products, and only its pixels inside the result are stored.
                     unsafe {
                         for lanes in chunks(0..columns.len(), S::LANES) {
-                            let from = Rows::dense(from.add(slot * S::PANEL + lanes.start), band.product_point);
+                            let from = Rows::dense(from.add(slot * band.width + lanes.start), band.product_point);
                             let mut half = [[zero; 4]; SIDE];
                             for (j, transformed) in half.iter_mut().enumerate().take(M + 2) {
                                 let mut points = [zero; SIDE];
@@ -329,8 +359,8 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
         Some(self.packed.bytes())
     }
 
-    fn scratch(&self, layouts: &[Strided]) -> usize {
-        let band = self.band(layouts[1].shape[3]);
+    fn scratch(&self, _: &[Strided]) -> usize {
+        let band = self.band();
         Self::POINTS * (band.input_point + band.product_point)
     }
 
@@ -343,31 +373,31 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
     }
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
-        let ([batch, _, _, channels], [_, _, filters]) = (frame.shape(1), frame.shape(0));
+        let ([batch], [groups, channels, filters]) = (frame.shape(1), self.sizes());
         let [height, width] = self.extent.each_ref().map(|size| size.evaluate(frame.symbols) as usize);
-        let (grid, band) =
-            (Grid { height, width, down: height.div_ceil(M), across: width.div_ceil(M) }, self.band(channels));
+        let (grid, band) = (Grid { height, width, down: height.div_ceil(M), across: width.div_ceil(M) }, self.band());
         let (tiles, panels, threads) = (batch * grid.down * grid.across, filters.div_ceil(S::PANEL), frame.team.size());
         let bands = tiles.div_ceil(band.tiles);
         let bands =
             Split::new(tiles, 2, if bands > 1 || panels < threads { bands.next_multiple_of(threads) } else { 1 });
         let depth = channels / self.density();
         let rows: [isize; MOST_TILES] = std::array::from_fn(|tile| (tile * band.channels) as isize);
-        frame.team.share(bands.parts * panels, Self::POINTS * tiles * channels * filters / S::LANES / 2, &|tasks| {
+        let cycles = groups * Self::POINTS * tiles * channels * filters / S::LANES / 2;
+        frame.team.share(bands.parts * groups * panels, cycles, &|tasks| {
             let (inputs, mut transformed) = (frame.scratch(tasks.worker), None);
             let products = inputs.add(Self::POINTS * band.input_point);
             for task in tasks {
-                let (tiles, index) = (bands.part(task / panels), task % panels);
-                let weights = self.packed.panel::<S>(0, index);
+                let (tiles, group, index) = (bands.part(task / panels / groups), task / panels % groups, task % panels);
+                let (weights, first) = (self.packed.panel::<S>(group, index), group * filters + index * S::PANEL);
                 // SAFETY: the caller's promise; the scratch memory holds a band, and each task has its own outputs.
                 unsafe {
                     if transformed.replace(task / panels) != Some(task / panels) {
-                        self.transform_input(frame, grid, band, tiles.clone(), inputs);
+                        self.transform_input(frame, grid, band, (group, tiles.clone()), inputs);
                     }
                     for point in 0..Self::POINTS {
                         let start = inputs.add(point * band.input_point);
                         let left = Left::of_runs(start, &rows[..tiles.len()], depth);
-                        let sink = Sink::plain(Rows::dense(products.add(point * band.product_point), S::PANEL));
+                        let sink = Sink::plain(Rows::dense(products.add(point * band.product_point), band.width));
                         let [panel, next] = [point, point + 1].map(|point| weights.skip::<S>(point * depth));
                         tile::multiply(
                             self.simd,
@@ -377,14 +407,7 @@ impl<S: Simd, const M: usize> Kernel for Winograd<S, M> {
                             &mut Prefetch::panel::<S>(panel, next, tiles.len()),
                         );
                     }
-                    self.transform_products(
-                        frame,
-                        grid,
-                        band,
-                        tiles,
-                        index * S::PANEL..index * S::PANEL + weights.columns,
-                        products,
-                    );
+                    self.transform_products(frame, grid, band, tiles, first..first + weights.columns, products);
                 }
             }
         });

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use corten_compile::{Backend, Plan, Precision, Reference, optimize, use_integers};
 use corten_cpu::InstructionSet;
-use corten_ir::{Binary, DType, Dim, Graph, Math, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape};
+use corten_ir::{
+    Binary, DType, Dim, Graph, Math, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape,
+};
 use fastrand::Rng;
 
 const SYMBOLS: usize = 3;

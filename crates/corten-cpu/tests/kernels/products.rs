@@ -47,7 +47,7 @@ fn dense_and_grouped_convolution() {
         let window = window(case, rank, &[1, 1, 2, 3, 5][..6 - rank]);
         let sizes = match rank {
             1 => [case.pick(&[1, 2]), case.pick(&[3, 20, 300]), case.pick(&[1, 9, 18])],
-            2 => [case.pick(&[1, 1, 3]), case.pick(&[1, 3, 8, 9]), case.pick(&[2, 16, 70])],
+            2 => [case.pick(&[1, 1, 3, 4]), case.pick(&[1, 3, 8, 9]), case.pick(&[2, 16, 70])],
             _ => [case.pick(&[1, 2]), case.pick(&[1, 2, 8]), case.pick(&[1, 3])],
         };
         let constant = case.rng.u8(..5) > 0;
@@ -100,7 +100,8 @@ fn a_border_of_zeros_joins_the_window_and_one_tap_is_a_map() {
         let shape = [1.into(), case.size(5, 1), case.size(5, 1), channels.into()];
         let (x, zeros) = (case.input(&shape), PadMode::Constant(0.0.into()));
         let padded = case.graph.pad(x, &dims(&[0, 1, 0, 0]), &dims(&[0, 2, 1, 0]), zeros)?;
-        let [taps, factors] = [&window.kernel[..], &[1, 1]].map(|kernel| case.weights(&[kernel, &[1, channels]].concat()));
+        let [taps, factors] =
+            [&window.kernel[..], &[1, 1]].map(|kernel| case.weights(&[kernel, &[1, channels]].concat()));
         let filtered = case.graph.conv(padded, taps?, window, channels)?;
         case.graph.conv(filtered, factors?, Window::new(&[1, 1]), channels)
     });
@@ -111,7 +112,8 @@ fn a_border_of_zeros_joins_the_window_and_one_tap_is_a_map() {
 fn winograd_convolution() {
     let steps = check(40, Tolerance::Overall(1e-4), |case| {
         let window = Window { strides: vec![1, 1], dilations: vec![1, 1], ..window(case, 2, &[3]) };
-        let sizes = [1, case.pick(&[24, 32, 37]), case.pick(&[25, 32, 70])];
+        let dense = [1, case.pick(&[24, 32, 37]), case.pick(&[25, 32, 70])];
+        let sizes = case.pick(&[dense, dense, [3, 16, 16], [2, 24, 20], [8, 4, 4]]);
         convolve(case, window, sizes, true)
     });
     assert_reached(&steps, &["winograd 2x2", "winograd 4x4"]);

@@ -70,7 +70,9 @@ fn shorts_fit(graph: &mut Graph, left: Stored, right: Stored, is_conv: bool) -> 
 
 /// Moves a border of zero points around a convolution's image into its window.
 fn without_padding(graph: &mut Graph, image: Stored, mut op: Op) -> Result<(Stored, Op)> {
-    let (Op::Conv { window, .. }, Some(fill)) = (&mut op, graph.as_scalar(image.zero_points)) else { return Ok((image, op)) };
+    let (Op::Conv { window, .. }, Some(fill)) = (&mut op, graph.as_scalar(image.zero_points)) else {
+        return Ok((image, op));
+    };
     let Some(codes) = absorb_padding(graph, image.codes, fill, window) else { return Ok((image, op)) };
     Ok((Stored { codes, zero_points: graph.full_like(graph.dtype(codes), codes, fill)?, scales: None }, op))
 }
