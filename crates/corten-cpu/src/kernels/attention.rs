@@ -17,10 +17,12 @@ use super::{Frame, Kernel, with_adjacent_columns};
 use crate::axes::{Axes, Split, chunks};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};
-use crate::simd::{MOST_LANES, Pair, Simd, Vector, math};
+use crate::simd::{MOST_LANES, Quad, Simd, Vector, math};
 
-/// Keys per tile.
+/// Keys per tile, a multiple of four.
 const KEYS: usize = 96;
+/// Rows of a head are too far apart for the processor to foresee, so they are asked for this many early.
+const AHEAD: usize = 16;
 const BIAS: usize = 4;
 
 pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, scale: f32, nan_is_zero: bool) -> Result<()> {
@@ -121,6 +123,7 @@ impl<S: Simd> Attention<S> {
             || unsafe {
                 for key in 0..head.keys {
                     for lanes in chunks(0..head.depth, S::LANES) {
+                        head.k.at(key + AHEAD, lanes.start).prefetch();
                         let vector = simd.load_first(head.k.at(key, lanes.start), lanes.len());
                         match self.rounds {
                             true => simd.store_bf16(vector, keys.at(key, lanes.start / 2).cast()),
@@ -175,6 +178,14 @@ impl<S: Simd> Attention<S> {
             let q = self.narrowed(q, head.depth);
             for keys in Split::at_most(head.keys, tile::TILE_ROWS, KEYS).iter() {
                 let mut sink = Sink::plain(scores);
+                // The next panel's queries and this one's results, a few with each tile.
+                for query in keys.start * count / head.keys..keys.end * count / head.keys {
+                    for (rows, row, len) in
+                        [(head.q, queries.end, head.depth), (head.result, queries.start, head.width)]
+                    {
+                        chunks(0..len, MOST_LANES).for_each(|line| rows.at(row + query, line.start).prefetch());
+                    }
+                }
                 if let Some((start, per_query, per_key)) = head.bias {
                     let bias =
                         Matrix { start, rows: Axes { shape: &[head.keys], strides: &[per_key] }, across: per_query };
@@ -308,18 +319,23 @@ unsafe fn advance_softmax<S: Simd>(
         let highest = even.max(odd);
         let shrink = math::exp_negative(earlier - highest);
         let mut sum = simd.load(total) * shrink;
-        for pair in 0..keys.div_ceil(2) {
-            let has_second = 2 * pair + 1 < keys;
-            let second = if has_second { simd.load(scores.at(2 * pair + 1, 0)) } else { simd.splat(f32::NEG_INFINITY) };
-            let Pair(first, second) =
-                math::exp_negative(Pair(simd.load(scores.at(2 * pair, 0)) - highest, second - highest));
-            if rounds {
-                simd.pair_bf16(first, second).store(scores.at(pair, 0));
-            } else {
-                first.store(scores.at(2 * pair, 0));
-                second.store(scores.at(2 * pair + 1, 0));
+        for first in (0..keys.div_ceil(4)).map(|four| 4 * four) {
+            let mut excess = [simd.splat(f32::NEG_INFINITY); 4];
+            for (key, excess) in (first..).zip(&mut excess) {
+                if key < keys {
+                    *excess = simd.load(scores.at(key, 0)) - highest;
+                }
             }
-            sum = sum + (first + second);
+            let [a, b, c, d] = math::exp_negative_to(Quad::of(excess), rounds).split();
+            if rounds {
+                simd.pair_bf16(a, b).store(scores.at(first / 2, 0));
+                simd.pair_bf16(c, d).store(scores.at(first / 2 + 1, 0));
+            } else {
+                for (key, weight) in (first..).zip([a, b, c, d]) {
+                    weight.store(scores.at(key, 0));
+                }
+            }
+            sum = sum + ((a + b) + (c + d));
         }
         highest.store(peak);
         sum.store(total);

@@ -92,7 +92,7 @@ impl<S: Simd> Recurrent<S> {
 
     /// Runs the cell once on `rows` rows of `states`, in place. `given` is the sequence's first lane for those rows.
     unsafe fn advance(&self, frame: &Frame, given: Rows, states: Rows, rows: usize) {
-        let ([_, _, state_count, width], [_, _, given_count, _]) = (frame.shape(0), frame.shape(1));
+        let ([_, batch, state_count, width], [_, _, given_count, _]) = (frame.shape(0), frame.shape(1));
         let (products, [_, _, per_lane]) = (Rows::dense(frame.scratch(0), self.products), frame.strides(1));
         let lane = |lane: usize| match lane.checked_sub(given_count) {
             None => Plane::of(given).moved(lane as isize * per_lane),
@@ -108,7 +108,7 @@ impl<S: Simd> Recurrent<S> {
                 Step::Multiply { state, weights, columns } => {
                     let offsets: [isize; BAND] = std::array::from_fn(|row| row as isize * states.stride);
                     let start = states.at(0, state * width);
-                    let left = Left::of_runs(start, &offsets[..rows], width);
+                    let left = Left { is_lone: batch == 1, ..Left::of_runs(start, &offsets[..rows], width) };
                     let cycles = (rows + 1) * width * columns.len() / S::LANES;
                     frame.team.share(columns.len().div_ceil(S::PANEL), cycles, &|tasks| {
                         for index in tasks {

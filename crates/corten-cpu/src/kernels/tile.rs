@@ -43,13 +43,15 @@ pub(super) struct Left<'a> {
     pub depth: usize,
     pub stride: isize,
     pub padding: Padding<'a>,
+    /// Whether the whole product has one row. It then rounds in a way of its own, which threads must not choose.
+    pub is_lone: bool,
 }
 
 impl<'a> Left<'a> {
     /// Each row is one run of `depth` elements.
     #[inline(always)]
     pub fn of_runs(start: Ptr<f32>, rows: &'a [isize], depth: usize) -> Self {
-        Self { start, rows, taps: &[0], depth, stride: 1, padding: Padding::default() }
+        Self { start, rows, taps: &[0], depth, stride: 1, padding: Padding::default(), is_lone: false }
     }
 }
 
@@ -294,11 +296,51 @@ impl Product<'_> {
     unsafe fn by_height<S: Simd, T: Stored, const R: usize, const N: usize>(&self, simd: S, prefetch: &mut Prefetch) {
         // SAFETY: the caller's promise.
         unsafe {
+            if self.left.is_lone && self.left.taps.len() == 1 && self.left.padding.masks.is_empty() {
+                return self.lone_row::<S, T, N>(simd, prefetch);
+            }
             let row = self.tiles::<S, T, R, N>(simd, 0, prefetch);
             let row = self.tiles::<S, T, 4, N>(simd, row, prefetch);
             let row = self.tiles::<S, T, 2, N>(simd, row, prefetch);
             self.tiles::<S, T, 1, N>(simd, row, prefetch);
         }
+    }
+
+    /// One row has too few sums to hide their latency, so it takes alternate steps into several sets of them.
+    #[inline(always)]
+    unsafe fn lone_row<S: Simd, T: Stored, const N: usize>(&self, simd: S, prefetch: &mut Prefetch) {
+        const SETS: usize = 4;
+        simd.enter(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            move || unsafe {
+                let (Left { start, rows, taps, depth, stride, .. }, mut ahead) = (*self.left, *prefetch);
+                let (row, weights) = (start.offset(rows[0] + taps[0]), self.panel.start.cast::<T>());
+                let mut sets = [[simd.splat(0.0); N]; SETS];
+                for first in (0..depth.div_ceil(SETS)).map(|round| round * SETS) {
+                    for (step, sums) in (first..).zip(&mut sets) {
+                        if step < depth {
+                            let a = simd.splat(row.offset(step as isize * stride).read());
+                            for (vector, sum) in sums.iter_mut().enumerate() {
+                                *sum = T::accumulate(
+                                    simd,
+                                    *sum,
+                                    a,
+                                    T::load(simd, weights.add((step * N + vector) * S::LANES)),
+                                );
+                            }
+                            ahead.advance(turns(1, N * S::LANES * size_of::<T>()));
+                        }
+                    }
+                }
+                let [mut sums, b, c, d] = sets;
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    *sum = (*sum + b[vector]) + (c[vector] + d[vector]);
+                }
+                self.sink.store(simd, [sums], (0, 0), (1, self.panel.columns - (N - 1) * S::LANES));
+                *prefetch = ahead;
+            },
+        );
     }
 
     /// Computes as many tiles of `R` rows as fit from `first` on, and returns the first row left.

@@ -37,8 +37,16 @@ pub(crate) fn exp<V: Vector>(x: V) -> V {
 /// `exp(x)` for `x ≤ 0`, as softmax needs it: cheaper, and zero where it would be subnormal.
 #[inline(always)]
 pub(crate) fn exp_negative<V: Vector>(x: V) -> V {
+    exp_negative_to(x, false)
+}
+
+/// The same, or if it `is_rough` to 13 bits, which is enough for a result that is rounded to `bfloat16`.
+#[inline(always)]
+pub(crate) fn exp_negative_to<V: Vector>(x: V, is_rough: bool) -> V {
     let x = x * x.like(LOG2_E);
-    V::select(x.less(x.like(-125.0)), x.like(0.0), exp2(x))
+    let power =
+        if is_rough { polynomial(x.fraction(), [1.0, 0.695_116_8, 0.227_645, 0.077_067_04]).scale(x) } else { exp2(x) };
+    V::select(x.less(x.like(-125.0)), x.like(0.0), power)
 }
 
 #[inline(always)]

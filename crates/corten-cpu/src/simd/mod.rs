@@ -25,7 +25,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
 
-pub(crate) use self::pair::{Pair, Quad};
+pub(crate) use self::pair::Quad;
 use crate::ptr::{Ptr, Rows};
 
 /// The most lanes that any vector has.

@@ -11,6 +11,7 @@ use crate::ptr::{Ptr, Rows};
 use crate::simd::{MOST_LANES, Simd, Vector};
 
 pub(super) const PASS_TAPS: usize = 64;
+const LEAD_FLOATS: usize = 2048;
 
 /// As [`Left`](crate::kernels::tile::Left), for a sum of any length.
 #[derive(Clone, Copy)]
@@ -39,13 +40,22 @@ impl Band<'_> {
         taps.flat_map(move |taps| paired::passes(depth).iter().map(move |steps| (taps.clone(), steps)))
     }
 
+    /// The row to prefetch while this one is copied. Short rows that lie apart are not foreseen, nor are another core's.
+    #[inline(always)]
+    fn later_row(&self, row: usize) -> Ptr<f32> {
+        let lead = (LEAD_FLOATS / (self.taps.count() * self.depth)).max(1);
+        self.start.offset(self.rows[(row + lead).min(self.rows.len() - 1)])
+    }
+
     /// Calls `put` with each vector of one row and its position there, in order. The last of a tap ends in zeros.
     #[inline(always)]
     unsafe fn read_row<S: Simd>(&self, simd: S, row: usize, first_taps: &[isize], put: impl Fn(usize, S::V)) {
+        let later = self.later_row(row);
         for tap in 0..self.taps.count() {
             let offset = first_taps.get(tap).map_or_else(|| self.taps.offset(tap), |&offset| offset);
             let (from, is_padding) = (self.start.offset(self.rows[row] + offset), self.padding.covers(row, tap));
             for steps in chunks(0..self.depth, S::LANES) {
+                later.offset(offset).add(steps.start).prefetch();
                 let vector = match is_padding {
                     true => simd.splat(0.0),
                     // SAFETY: the caller's promise that the band may be read, and that its steps are adjacent.
@@ -75,7 +85,10 @@ impl Band<'_> {
             // SAFETY: the caller's promise.
             || unsafe {
                 for (row, (&offset, terms)) in self.rows.iter().zip(terms).enumerate() {
-                    if !is_run {
+                    if is_run {
+                        let later = self.later_row(row);
+                        chunks(0..self.depth, MOST_LANES).for_each(|line| later.add(line.start).prefetch());
+                    } else {
                         self.read_row(
                             simd,
                             row,

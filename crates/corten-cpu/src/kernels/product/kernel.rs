@@ -113,7 +113,7 @@ impl<S: Simd> Product<S> {
 
     /// Computes one panel's columns of one band. `next` is what to prefetch, if not the panel packed after it.
     unsafe fn block(&self, frame: &Frame, band: Band, corner: Corner, next: Option<Ptr<u8>>, scratch: Ptr<f32>) {
-        let (simd, index, [_, _, columns]) = (self.simd, corner.column / S::PANEL, frame.shape(0));
+        let (simd, index, [_, height, columns]) = (self.simd, corner.column / S::PANEL, frame.shape(0));
         let columns = corner.column..columns.min(corner.column + S::PANEL);
         let terms = self.packed.as_ref().and_then(|packed| packed.terms::<S>(corner.group, index));
         let (whole, mut table) = (self.epilogue.sink(frame, corner), [0; PASS_TAPS]);
@@ -160,7 +160,8 @@ impl<S: Simd> Product<S> {
                         }
                         None => {
                             let (padding, rows) = (band.padding.skip(rows.start, first_tap), &band.rows[rows.clone()]);
-                            let left = Left { start, rows, taps, depth, stride: band.stride, padding };
+                            let left =
+                                Left { start, rows, taps, depth, stride: band.stride, padding, is_lone: height == 1 };
                             tile::multiply(simd, &left, panel, &sink, &mut prefetch);
                         }
                     }
