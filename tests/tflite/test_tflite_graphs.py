@@ -191,7 +191,7 @@ def test_an_image_is_sampled_through_a_matrix():
 
 def test_all_missing_operators_are_named():
     content = serialize(Graph([Node("FlexErf", [vector()]), Node("LSH_PROJECTION", [vector()])]))
-    with pytest.raises(corten.Error, match=r"FlexErf \(a TensorFlow operator\), LSH_PROJECTION"):
+    with pytest.raises(corten.Error, match=r"FlexErf \(a TensorFlow operator\)\s+operator LSH_PROJECTION"):
         corten.load(content)
 
 

@@ -43,8 +43,8 @@ impl Graph {
             (Op::MatMul, &[a, b], _) => self.matmul(a, b),
             (Op::Conv { window, groups }, &[image, weights], _) => self.conv(image, weights, window, groups),
             (Op::IntegerProduct(product), &[a, b, a_zeros, b_zeros], _)
-                if self.is_quantized(a, a_zeros)
-                    && self.is_quantized(b, b_zeros)
+                if self.is_quantized(a, a_zeros, matches!(*product, Op::MatMul | Op::Conv { groups: 1, .. }))
+                    && self.is_quantized(b, b_zeros, false)
                     && self.takes(&product, [a, b], ty) =>
             {
                 self.add(Op::IntegerProduct(product), inputs, ty.clone())
@@ -73,8 +73,8 @@ impl Graph {
         }
     }
 
-    fn is_quantized(&self, codes: Value, zero_points: Value) -> bool {
-        self.dtype(codes).is_byte()
+    fn is_quantized(&self, codes: Value, zero_points: Value, may_be_wide: bool) -> bool {
+        (self.dtype(codes).is_byte() || (may_be_wide && self.dtype(codes) == DType::I16))
             && self.dtype(codes) == self.dtype(zero_points)
             && self.guards.same_shape(self.shape(codes), self.shape(zero_points))
     }
