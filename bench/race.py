@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Race corten's CPU backend against its peers on the models that zoo.py builds.
 
-    race.py [NAME ...] [--dir DIR] [--threads N] [--precision bf16] [--engines a,b] [--json FILE]
+    race.py [NAME ...] [--dir DIR] [--threads N] [--precision bf16] [--avx2] [--engines a,b] [--json FILE]
 
 Each engine runs in its own process, through its Python API, in turns, so that a noisy machine
 slows all alike. Per engine: median latency, start (load plus first result, empty caches), peak
@@ -33,10 +33,12 @@ from zoo import ZOO, Array, Feeds
 Runner = Callable[[Feeds], list[Array]]
 Row = dict[str, Any]
 ROUNDS, TURN_S = 5, 0.25
+ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"  # which OpenVINO obeys
 
 
 def corten(path: Path, threads: int, precision: str) -> Runner:
-    session = import_module("corten").load(path, backend="cpu", threads=threads, precision=precision)
+    backend = "cpu:avx2" if os.environ.get(ISA_LIMIT) == "AVX2" else "cpu"
+    session = import_module("corten").load(path, backend=backend, threads=threads, precision=precision)
     return lambda feeds: list(session.run(feeds).values())
 
 
@@ -207,11 +209,14 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, default=ZOO)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--precision", default="exact", choices=["exact", "bf16"])
+    parser.add_argument("--avx2", action="store_true", help="limit corten and OpenVINO to it; the others cannot be")
     parser.add_argument("--engines", default=",".join(ENGINES))
     parser.add_argument("--json", type=Path)
     parser.add_argument("--least", type=float, default=0, help="fail below this geometric-mean speed-up")
     args = parser.parse_args()
     os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    if args.avx2:
+        os.environ[ISA_LIMIT] = "AVX2"
     names = args.names or sorted(file.parent.name for file in args.dir.glob("*/inputs.npz"))
     if not names:
         sys.exit(f"no models in {args.dir}: build them with zoo.py")
