@@ -161,6 +161,14 @@ def test_refusals_name_the_cause(content, cause):
         corten.load(content)
 
 
+def test_the_tools_know_layers_by_name(tmp_path):
+    report = corten.tools.compare(corten.load(serialize(DENSE)), tensor="layer", layers=True)
+    assert report["passed"] and [layer["source"] for layer in report["layers"]] == ['FullyConnected "layer"']
+    (tmp_path / "lstm.armnn").write_bytes(serialize(Case(35, [X])))
+    report = corten.tools.inspect(tmp_path / "lstm.armnn")
+    assert (report["unsupported"], report["inputs"][0]["name"]) == (["layer Lstm"], "x0")
+
+
 def test_damage_never_panics():
     random, outcomes = np.random.default_rng(0), []
     for case in CASES:

@@ -96,6 +96,16 @@ def test_unreadable_pictures_are_reported_and_not_counted():
     assert "data/1/empty.jpg: the file is empty" in printed("accuracy", "model.onnx", "data", "--layout", "nchw")
 
 
+def test_a_batch_that_is_open_only_in_name():
+    draw(lambda number, truth: f"{truth}/{number}.png")
+    nodes, ports = (
+        [helper.make_node("Reshape", ["x", "row"], ["y"])],
+        ({"x": ("uint8", ["n", 1, 2, 3])}, {"y": ("uint8", None)}),
+    )
+    report = reported("accuracy", save(model_of(nodes, *ports, {"row": np.array([1, -1])})), "data", "--layout", "nchw")
+    assert (report["batch"], report["top1_correct"]) == (1, CORRECT[1])
+
+
 def test_classes_that_are_one_off_get_a_hint():
     draw(lambda number, truth: f"{max(truth - 1, 0)}/{number}.png")
     assert measured("data")[0]["likely_offset"] == 1

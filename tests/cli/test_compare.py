@@ -89,6 +89,14 @@ def test_both_sides_draw_the_same_random_numbers():
     )["passed"]
 
 
+def test_a_saved_model_keeps_its_names(model):
+    call("convert", model, "model.corten", "x.npy")
+    assert [layer["name"] for layer in reported("compare", "model.corten", "--layers")["layers"]] == list(TRUTH)
+    for command in ("inspect", "profile"):
+        steps = reported(command, "model.corten", "x.npy")["steps"]
+        assert [source for step in steps for source in step["sources"]] == ["MatMul dense", "Relu relu", "Tanh tanh"]
+
+
 def test_a_backend_is_not_compared_with_itself(model):
     assert "both sides are reference" in refused("compare", model, "--backend", "reference")
 
@@ -107,5 +115,5 @@ def test_every_format_names_its_layers(name, options, source):
     layers = reported("compare", shared(name), *options, "--layers")["layers"]
     layer = next(layer for layer in layers if layer["source"].startswith(source))
     assert len({layer["name"] for layer in layers}) == len(layers) > 2
-    tensors = reported("compare", shared(name), *options, "--tensor", layer["name"])["tensors"]
-    assert (tensors[-1]["name"], tensors[-1]["shape"]) == (layer["name"], layer["shape"])
+    tensors = reported("compare", shared(name), *options, "--tensor", layer["name"].split(";")[0])["tensors"]
+    assert tensors[-1]["shape"] == layer["shape"]

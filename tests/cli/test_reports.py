@@ -58,7 +58,10 @@ def test_bench_reports_what_it_ran():
     assert min(report["load_ms"], report["first_run_ms"], report["peak_memory_bytes"] or 1) > 0
 
 
-@pytest.mark.parametrize("arguments", [["a.npy"], ["--shape", "b=5x3"], ["--shape", "b=[5, 3]"], ["--shape", "5,3"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["a.npy"], ["--shape", "a=5,3, rows=5"], ["--shape", "b=5x3"], ["--shape", "b=[5, 3]"], ["--shape", "5,3"]],
+)
 def test_generated_inputs_follow_the_given_ones(arguments):
     np.save("a.npy", normal(5, 3))
     report = reported("bench", save(difference()), *arguments, "--seconds", 0.01)

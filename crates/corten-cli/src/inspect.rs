@@ -9,7 +9,7 @@ use corten_tools::inputs::{FileArgs, SizeArgs};
 use corten_tools::inspect::{InspectArgs, Inspection, inspect};
 
 use crate::open::ModelArgs;
-use crate::save;
+use crate::save::{self, WithFiles};
 
 /// Show a model's inputs, outputs and operators, what is unsupported, and the steps and memory that run it
 #[derive(Args)]
@@ -43,20 +43,20 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    pub fn execute(&self) -> Result<Inspection> {
+    pub fn execute(&self) -> Result<WithFiles<Inspection>> {
         let report = match self.model.load() {
             Ok(model) => self.of_model(&model)?,
             Err(error) => Inspection::of_refused(&self.model.path, error)?,
         };
-        match (&self.dot, &report.dot) {
-            (Some(path), Some(dot)) => save::write(path, |file| file.write_all(dot.as_bytes()))?,
-            (Some(_), None) => {
-                let reasons = Vec::from_iter(report.unsupported.into_iter().chain(report.not_planned));
+        let mut output = WithFiles::new(report);
+        if let Some(path) = &self.dot {
+            let Some(dot) = output.report.dot.take() else {
+                let reasons = Vec::from_iter(output.report.unsupported.into_iter().chain(output.report.not_planned));
                 bail!(Input, "only a model that can be planned can be drawn:\n{}", reasons.join("\n"))
-            }
-            (None, _) => {}
+            };
+            output.write(path, dot)?;
         }
-        Ok(report)
+        Ok(output)
     }
 
     fn of_model(&self, model: &Model) -> Result<Inspection> {

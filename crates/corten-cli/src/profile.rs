@@ -9,7 +9,7 @@ use corten_tools::inputs::{FileArgs, SizeArgs};
 use corten_tools::profile::{Profile, profile};
 
 use crate::open::ModelArgs;
-use crate::save;
+use crate::save::{self, WithFiles};
 
 /// Time each step of a model, against the most that this machine can do; inputs that no file gives are generated
 #[derive(Args)]
@@ -47,7 +47,7 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    pub fn execute(&self) -> Result<Profile> {
+    pub fn execute(&self) -> Result<WithFiles<Profile>> {
         let model = self.model.load()?;
         ensure!(self.html.is_none() || self.html != self.trace, Input, "--html and --trace name the same file");
         for path in self.html.iter().chain(&self.trace) {
@@ -59,12 +59,13 @@ impl Command {
         if self.all {
             report.most_listed = usize::MAX;
         }
+        let mut output = WithFiles::new(report);
         if let Some(path) = &self.html {
-            save::write(path, |file| file.write_all(report.html().as_bytes()))?;
+            output.write(path, output.report.html())?;
         }
         if let Some(path) = &self.trace {
-            save::write(path, |file| file.write_all(report.trace().as_bytes()))?;
+            output.write(path, output.report.trace())?;
         }
-        Ok(report)
+        Ok(output)
     }
 }

@@ -1,14 +1,43 @@
-//! Writes a call's results to a file, whole or not at all.
+//! Writes results to files, whole or not at all.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::io::{self, Seek, Write};
 use std::path::Path;
 
 pub(crate) use corten::writing::write;
 use corten::{Outputs, Result};
 use corten_ir::ensure;
+use serde::Serialize;
 
 use crate::npy;
+use crate::text::printable;
+
+/// A report, and the files that were written with it.
+#[derive(Serialize)]
+pub(crate) struct WithFiles<T> {
+    #[serde(flatten)]
+    pub report: T,
+    saved: Vec<String>,
+}
+
+impl<T> WithFiles<T> {
+    pub fn new(report: T) -> Self {
+        Self { report, saved: Vec::new() }
+    }
+
+    pub fn write(&mut self, path: &Path, text: String) -> Result<()> {
+        self.saved.push(path.display().to_string());
+        write(path, |file| file.write_all(text.as_bytes()))
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for WithFiles<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.report.fmt(f)?;
+        self.saved.iter().try_for_each(|path| writeln!(f, "saved {}", printable(path)))
+    }
+}
 
 fn is_npy(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))

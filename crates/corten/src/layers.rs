@@ -56,6 +56,11 @@ impl Layer {
     }
 }
 
+/// TFLite's converter joins the names of all that it fuses.
+fn first_of(name: &str) -> &str {
+    name.split_once(';').map_or(name, |(first, _)| first)
+}
+
 /// What each of `wanted` names: one of the model's `outputs`, a tensor, or the last tensor of an operator.
 pub(crate) fn find(
     graph: &Graph,
@@ -70,11 +75,16 @@ pub(crate) fn find(
         }
         let is_operator = |origin: &str| origin == name || origin.split_once(' ').is_some_and(|(_, own)| own == name);
         let of_operator = || named.iter().rfind(|(_, value)| graph[*value].origin.as_deref().is_some_and(is_operator));
-        if let Some(&value) = by_name.get(&**name).or_else(|| of_operator().map(|(_, value)| value)) {
+        let shortened = || match Vec::from_iter(named.iter().filter(|(own, _)| first_of(own) == name))[..] {
+            [only] => Some(only),
+            _ => None,
+        };
+        if let Some(&value) = by_name.get(&**name).or_else(|| of_operator().or_else(shortened).map(|(_, value)| value))
+        {
             return Ok(Item::Tensor(value));
         }
         let part = name.to_lowercase();
-        let similar = named.iter().map(|(name, _)| name).filter(|name| name.to_lowercase().contains(&part));
+        let similar = named.iter().map(|(name, _)| first_of(name)).filter(|name| name.to_lowercase().contains(&part));
         match &Vec::from_iter(similar.take(5))[..] {
             [] => bail!(Input, "the model computes no tensor {name:?}; `corten inspect --tensors` lists them"),
             similar => bail!(Input, "the model computes no tensor {name:?}; it has, for example, {similar:?}"),

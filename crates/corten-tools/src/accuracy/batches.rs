@@ -22,6 +22,8 @@ pub(super) struct Batcher<'a> {
     pub size: usize,
     /// The model takes no smaller batch, so a short one is filled up.
     is_fixed: bool,
+    /// Nobody asked for this size.
+    is_guessed: bool,
     /// How the first picture was prepared.
     pub preparation: Option<String>,
 }
@@ -48,6 +50,7 @@ impl<'a> Batcher<'a> {
             port,
             size,
             is_fixed: fixed.is_some(),
+            is_guessed: fixed.is_none() && args.batch.is_none(),
             preparation: None,
         })
     }
@@ -79,7 +82,7 @@ impl<'a> Batcher<'a> {
                 };
                 self.preparation.get_or_insert(preparation);
                 // An input with open sides takes each picture at its own size.
-                if batch.len() == self.size || batch.first().is_some_and(|(_, first)| first.shape() != tensor.shape()) {
+                if batch.len() >= self.size || batch.first().is_some_and(|(_, first)| first.shape() != tensor.shape()) {
                     self.classify(&std::mem::take(&mut batch), &mut each)?;
                 }
                 batch.push((number, tensor));
@@ -89,11 +92,22 @@ impl<'a> Batcher<'a> {
     }
 
     fn classify(
-        &self,
+        &mut self,
         batch: &[(usize, Tensor)],
         each: &mut impl FnMut(usize, Result<&[f64]>) -> Result<()>,
     ) -> Result<()> {
-        let Some((_, first)) = batch.first() else { return Ok(()) };
+        match self.scores_of(batch) {
+            // Exporters often call the batch open, and then reshape to a batch of one.
+            Err(_) if self.is_guessed && batch.len() > 1 => {
+                self.size = 1;
+                batch.chunks(1).try_for_each(|one| self.classify(one, each))
+            }
+            rows => batch.iter().zip(rows?).try_for_each(|((number, _), row)| each(*number, Ok(&row))),
+        }
+    }
+
+    fn scores_of(&self, batch: &[(usize, Tensor)]) -> Result<Vec<Vec<f64>>> {
+        let Some((_, first)) = batch.first() else { return Ok(Vec::new()) };
         let (rows, mut shape) = (if self.is_fixed { self.size } else { batch.len() }, first.shape().to_vec());
         shape[0] *= rows;
         let input = Tensor::filled(first.dtype(), &shape, |bytes| {
@@ -103,10 +117,7 @@ impl<'a> Batcher<'a> {
         })?;
         let outputs = self.model.run([(&self.port.name, input)])?;
         let scores = self.scores_in(&outputs, rows)?.to_floats();
-        batch
-            .iter()
-            .zip(scores.chunks_exact(scores.len() / rows))
-            .try_for_each(|((number, _), row)| each(*number, Ok(row)))
+        Ok(scores.chunks_exact(scores.len() / rows).map(<[f64]>::to_vec).collect())
     }
 
     fn scores_in<'b>(&self, outputs: &'b Outputs, rows: usize) -> Result<&'b Tensor> {

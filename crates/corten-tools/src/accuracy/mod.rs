@@ -113,8 +113,8 @@ pub fn accuracy(
     };
     let labels = labels.map(Labels::read).transpose()?;
     let dataset = match list {
-        _ if folder.is_file() && list.is_none() => Dataset::of_list(&folder.with_file_name(""), folder)?,
-        _ if !folder.is_dir() => bail!(Io, "there is no folder {}", folder.display()),
+        _ if list.is_none() && Dataset::is_list(folder) => Dataset::of_list(&folder.with_file_name(""), folder)?,
+        _ if !folder.is_dir() => bail!(Io, "{} is neither a folder of pictures nor a list of them", folder.display()),
         Some(list) => Dataset::of_list(folder, list)?,
         None => Dataset::of_folders(folder)?,
     };
@@ -206,7 +206,7 @@ impl fmt::Display for Accuracy {
         let Self { pictures, batch, seconds, preparation, matching, .. } = self;
         let (count, rate) = (counted(*pictures, "picture"), *pictures as f64 / seconds);
         writeln!(f, "{count} in {seconds:.2} s, {rate:.0} a second, in batches of {batch}")?;
-        writeln!(f, "  the first: {preparation}\n  classes matched {matching}")?;
+        writeln!(f, "  prepared as the first was: {preparation}\n  classes matched {matching}")?;
         for (name, share, correct) in [("top-1", self.top1, self.top1_correct), ("top-5", self.top5, self.top5_correct)]
         {
             writeln!(f, "{name} {:6.2}%  {correct} of {pictures}", 100.0 * share)?;
@@ -217,7 +217,7 @@ impl fmt::Display for Accuracy {
         let row = |Confusion { truth, answer, count, of, example }: &Confusion| {
             [format!("{count} of {of}"), truth.to_string(), answer.to_string(), example.clone()]
         };
-        let heads = [">pictures", "of", "taken for", "such as"];
+        let heads = [">pictures", "true class", "taken for", "such as"];
         headed(f, "Most confused", heads, self.confusions.iter().take(MOST_LISTED).map(row))?;
         let title = format!("Unreadable, and left out of the figures: {}", counted(self.unreadable.len(), "picture"));
         section(

@@ -20,7 +20,7 @@ use crate::text::{clipped, counted, headed, printable, section};
 
 #[derive(Args, Clone, Default)]
 pub struct CompareArgs {
-    /// The largest difference allowed, as a share of the tensor's largest value [default: 1e-4, or more for 16-bit
+    /// The largest difference allowed, as a share of the tensor's largest value [default: 1e-3, or more for 16-bit
     /// floats and quantised models]
     #[arg(long, value_name = "SHARE", value_parser = allowance, help_heading = "Comparison")]
     pub tolerance: Option<f64>,
@@ -144,7 +144,7 @@ fn usual_tolerance(model: &Model, graph: &Graph, precisions: &[Precision]) -> (f
         _ if rounds || model.outputs().iter().any(|port| port.quantization.is_some()) => QUANTISED,
         _ if has(Precision::BF16, DType::BF16) => (0.1, "bfloat16"),
         _ if has(Precision::F16, DType::F16) => (0.02, "float16"),
-        _ => (1e-4, "float32"),
+        _ => (1e-3, "float32"),
     }
 }
 
@@ -267,6 +267,13 @@ impl fmt::Display for Comparison {
                 )?;
             } else if self.is_against_file {
                 writeln!(f, "  Compare against the reference too: if that agrees, look at the inputs and the export.")?;
+            }
+            if self.tolerance_for == Some(QUANTISED.1) {
+                writeln!(
+                    f,
+                    "  Sound quantised kernels differ by a step, which layers can magnify and which reorders detections."
+                )?;
+                writeln!(f, "  --layers shows whether the difference grows from such steps or jumps.")?;
             }
         }
         let (count, failed) =

@@ -34,8 +34,20 @@ impl FromStr for Shape {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, sizes) = text.rsplit_once('=').map_or((None, text), |(name, sizes)| (Some(name.to_owned()), sizes));
-        let sizes = sizes_in(sizes).ok_or("expected one setting such as image=1x3x224x224, batch=8 or 8x128")?;
+        let sizes = sizes_in(sizes).ok_or("expected a setting such as image=1x3x224x224, batch=8 or 8x128")?;
         Ok(Self { name, sizes })
+    }
+}
+
+impl Shape {
+    /// The settings of `batch=1,sequence=8`, which was parsed as one with a long name. An input may have any name.
+    fn each(&self, ports: &[Port]) -> Vec<Self> {
+        let list = self.name.as_ref().filter(|&name| name.contains('=') && ports.iter().all(|port| port.name != *name));
+        let split =
+            list.and_then(|list| list.rsplit_once(',')).and_then(|(rest, last)| Some((rest.parse().ok()?, last)));
+        let Some((earlier, name)) = split else { return vec![self.clone()] };
+        [Self::each(&earlier, ports), vec![Self { name: Some(name.trim().to_owned()), sizes: self.sizes.clone() }]]
+            .concat()
     }
 }
 
@@ -52,8 +64,9 @@ impl SizeArgs {
         let mut open = Vec::from_iter(declared.iter().flat_map(|port| port.shape.iter().flatten()).filter_map(name_of));
         open.sort_unstable();
         open.dedup();
+        let settings = Vec::from_iter(self.shapes.iter().flat_map(|shape| shape.each(declared)));
         let (mut ports, mut named) = (declared.to_vec(), HashMap::new());
-        for Shape { name, sizes } in &self.shapes {
+        for Shape { name, sizes } in &settings {
             let is_meant = |port: &Port| match name {
                 Some(name) => port.name == *name,
                 None => is_open(port) || !declared.iter().any(is_open),
