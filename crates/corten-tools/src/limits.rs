@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use corten::{DType, Result};
+use corten::{DType, Precision, Result};
 use corten_compile::Backend;
 use serde::Serialize;
 
@@ -23,6 +23,8 @@ pub struct Limits {
     /// All of the model's weights and its largest step's other traffic, which compete for the caches.
     #[serde(skip)]
     working_set: f64,
+    #[serde(skip)]
+    precision: Precision,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -44,13 +46,21 @@ pub(crate) fn peak_gflops(backend: &Arc<dyn Backend>, dtype: DType) -> Result<f6
     Ok(best)
 }
 
+fn multiplied_as(dtype: DType, precision: Precision) -> &'static str {
+    match (dtype, precision) {
+        (DType::F32, Precision::F16) => DType::F16.name(),
+        (DType::F32, Precision::BF16) => DType::BF16.name(),
+        _ => dtype.name(),
+    }
+}
+
 impl Limits {
     /// Measures no more than `steps` call for.
     pub(crate) fn measure(backend: &Arc<dyn Backend>, steps: &[&Step]) -> Result<Self> {
-        let mut gflops = BTreeMap::new();
+        let (mut gflops, precision) = (BTreeMap::new(), backend.precision());
         for dtype in steps.iter().map(|step| step.arithmetic) {
-            if !gflops.contains_key(dtype.name()) {
-                gflops.insert(dtype.name(), peak_gflops(backend, dtype)?);
+            if !gflops.contains_key(multiplied_as(dtype, precision)) {
+                gflops.insert(multiplied_as(dtype, precision), peak_gflops(backend, dtype)?);
             }
         }
         let weights: f64 = steps.iter().map(|step| step.weight_bytes).sum();
@@ -60,7 +70,7 @@ impl Limits {
             let [read, copy] = Probe::streams(bytes)?.map(|probe| probe.time(std::slice::from_ref(backend)));
             bandwidths.push(Bandwidth { working_set_bytes: bytes, gb_per_s: 1e-9 * bytes as f64 / read?.min(copy?) });
         }
-        Ok(Self { backend: backend.name().to_owned(), gflops, bandwidths, working_set })
+        Ok(Self { backend: backend.name().to_owned(), gflops, bandwidths, working_set, precision })
     }
 
     /// The best rate for a working set of about this size or more. Small probes fall short for want of work alone.
@@ -76,6 +86,6 @@ impl Limits {
     pub(crate) fn floors(&self, step: &Step) -> [f64; 2] {
         let activations = step.bytes - step.weight_bytes;
         let traffic = activations / self.bandwidth(activations) + step.weight_bytes / self.bandwidth(self.working_set);
-        [step.flops / (self.gflops[step.arithmetic.name()] * 1e9), traffic]
+        [step.flops / (self.gflops[multiplied_as(step.arithmetic, self.precision)] * 1e9), traffic]
     }
 }

@@ -66,6 +66,9 @@ pub struct TimedStep {
 
 /// Runs a model `runs` times, or else for about a second, and profiles those calls.
 pub fn profile(model: &Model, inputs: &[Input], runs: Option<usize>) -> Result<Profile> {
+    // What the caller's model remembers is left as it is.
+    let fork = model.is_stateful().then(|| model.fork());
+    let model = fork.as_ref().unwrap_or(model);
     let run = || model.run(inputs.iter().map(Input::named)).map(drop).map_err(|error| SizeArgs::advise(error, inputs));
     let repeat = |more: &dyn Fn(usize, bool) -> bool| {
         let start = Instant::now();

@@ -109,6 +109,7 @@ impl Model {
     pub fn fork_to(&self, backends: Vec<Arc<dyn Backend>>) -> Self {
         Self {
             entropy: self.entropy,
+            loading: self.loading.clone(),
             provenance: self.provenance.clone(),
             ..Self::on_backends(self.source.clone(), backends)
         }
