@@ -131,7 +131,7 @@ impl fmt::Display for Report {
         let Self { threads, precision, runs, latency_ms: Latency { min, p50, p90, p99, max, mean }, .. } = self;
         let time = |(name, ms): (&str, &f64)| [name.to_owned(), format!("{} ms", rounded(*ms))];
         writeln!(f, "backend {}, threads {threads}, precision {precision}", self.backends.join(","))?;
-        section(f, "Inputs", self.inputs.iter().map(Input::row))?;
+        Input::show(f, "Inputs", &self.inputs)?;
         section(f, "Start", [("load", &self.load_ms), ("first run", &self.first_run_ms)].into_iter().map(time))?;
         let latency = [("min", min), ("p50", p50), ("p90", p90), ("p99", p99), ("max", max), ("mean", mean)];
         section(f, &format!("Latency of {runs} runs"), latency.into_iter().map(time))?;

@@ -9,7 +9,7 @@ const SLACK: usize = 20;
 const CENTERED_SLACK: usize = 11;
 const MOST_MIDDLES: usize = 32;
 /// Every new input size pays for the search, so it is kept short.
-const MOST_ROUNDS: usize = 32;
+const MOST_ROUNDS: usize = 48;
 const MOST_RIVALRIES: usize = 1 << 18;
 
 /// Memory that is needed from the step that first writes it to the step that last reads it.
@@ -85,15 +85,24 @@ impl Arena {
     fn search(blocks: &[Block], alignment: usize, enough: usize, middles: usize) -> Option<Self> {
         let (rivals, mut best) = (rivals(blocks)?, None::<Self>);
         let sizes = Vec::from_iter(blocks.iter().map(|block| block.bytes.next_multiple_of(alignment)));
-        // Large blocks are the hardest to fit, so they go first. Whatever then sticks out goes before them next time.
-        let mut order = Vec::from_iter(0..blocks.len());
-        order.sort_by_key(|&block| Reverse(sizes[block]));
-        for _ in 0..MOST_ROUNDS {
-            let arena = Self::in_order(&order, &sizes, &rivals, (middles, alignment, enough));
+        let loads = loads(blocks, alignment);
+        // The hardest to fit go first: the largest, or the longest-lived of the busiest steps, or the earliest.
+        let busiest = |block: &Block| loads[block.first..=block.last].iter().copied().max().unwrap_or(0);
+        let mut orders = [(); 3].map(|()| Vec::from_iter(0..blocks.len()));
+        orders[0].sort_by_key(|&block| Reverse(sizes[block]));
+        orders[1].sort_by_cached_key(|&at| Reverse((busiest(&blocks[at]), blocks[at].last - blocks[at].first)));
+        for round in 0..MOST_ROUNDS {
+            let order = &mut orders[round % 3];
+            let arena = Self::in_order(order, &sizes, &rivals, (middles, alignment, enough));
             if arena.bytes <= enough {
                 return Some(arena);
             }
-            order.sort_by_key(|&block| arena.offsets[block].saturating_add(sizes[block]) <= enough);
+            // Whatever sticks out moves half way to the front.
+            let fits = |block: usize| arena.offsets[block].saturating_add(sizes[block]) <= enough;
+            let rank = |(place, &block): (usize, &usize)| (if fits(block) { 2 * place + 1 } else { place }, block);
+            let mut ranked = Vec::from_iter(order.iter().enumerate().map(rank));
+            ranked.sort_by_key(|&(rank, _)| rank);
+            *order = ranked.into_iter().map(|(_, block)| block).collect();
             best = best.into_iter().chain([arena]).min_by_key(|arena| arena.bytes);
         }
         best
@@ -184,13 +193,22 @@ fn rivals(blocks: &[Block]) -> Option<Vec<Vec<usize>>> {
 }
 
 fn lower_bound(blocks: &[Block], alignment: usize) -> usize {
+    loads(blocks, alignment).into_iter().max().unwrap_or(0)
+}
+
+/// The bytes that are live in each step.
+fn loads(blocks: &[Block], alignment: usize) -> Vec<usize> {
     let mut changes = vec![0i128; blocks.iter().map(|block| block.last + 2).max().unwrap_or(0)];
     for block in blocks {
         let bytes = block.bytes.next_multiple_of(alignment) as i128;
         changes[block.first] += bytes;
         changes[block.last + 1] -= bytes;
     }
-    changes.iter().fold((0, 0), |(live, most), change| (live + change, most.max(live + change))).1 as usize
+    let live = |live: &mut i128, change: &i128| {
+        *live += change;
+        Some(*live as usize)
+    };
+    changes.iter().scan(0, live).collect()
 }
 
 #[cfg(test)]

@@ -59,6 +59,7 @@ impl Step {
     /// The kernel's name without its sizes and epilogues.
     pub(crate) fn kind(&self) -> String {
         let stages = self.kernel.split(" → ").map(|stage| {
+            let stage = stage.split_once(" to ").map_or(stage, |(work, _)| work);
             let words =
                 &stage[..stage.find(|letter: char| !letter.is_alphabetic() && letter != ' ').unwrap_or(stage.len())];
             // A convolution's window tells more about its speed than its name does.

@@ -16,7 +16,7 @@ pub use self::difference::Difference;
 pub use self::expected::Expected;
 use self::search::Search;
 use crate::inputs::{Input, SizeArgs};
-use crate::text::{clipped, counted, headed, printable, section};
+use crate::text::{clipped, counted, headed, printable};
 
 #[derive(Args, Clone, Default)]
 pub struct CompareArgs {
@@ -248,7 +248,7 @@ impl fmt::Display for Comparison {
         let reason = self.tolerance_for.map_or_else(String::new, |what| format!(", the default for {what}"));
         let title = printable(&format!("{subject} against {against}"));
         writeln!(f, "{title}; tolerance {tolerance:e} of each tensor's largest value{reason}")?;
-        section(f, "Inputs", self.inputs.iter().map(Input::row))?;
+        Input::show(f, "Inputs", &self.inputs)?;
         let heads = ["", ">relative", ">absolute", ">cosine", "from", "type", "tensor"];
         headed(f, "Layers", heads, self.layers.iter().map(Checked::row))?;
         headed(f, "Results", heads, self.tensors.iter().map(Checked::row))?;

@@ -11,6 +11,8 @@ mod pixels;
 mod read;
 mod resample;
 
+use std::fmt;
+
 use corten::{DType, Port, Quantization, Result, Tensor};
 use corten_ir::ensure;
 use serde::Serialize;
@@ -23,6 +25,8 @@ pub use normalize::{Normalize, NormalizeArgs};
 pub use picture::{Fit, PictureArgs};
 pub(crate) use pixels::Picture;
 pub(crate) use read::{Content, Entry, read_path};
+
+use crate::text::section;
 
 #[derive(Clone, Serialize)]
 pub struct Input {
@@ -76,6 +80,13 @@ impl Input {
     /// As `Model::run` takes it.
     pub fn named(&self) -> (&str, Tensor) {
         (&self.name, self.tensor.clone())
+    }
+
+    /// Lists the first few under a title: a decoder has dozens.
+    pub fn show(f: &mut fmt::Formatter, title: &str, inputs: &[Self]) -> fmt::Result {
+        const MOST: usize = 6;
+        section(f, title, inputs.iter().take(MOST).map(Self::row))?;
+        if inputs.len() > MOST { writeln!(f, "  and {} more", inputs.len() - MOST) } else { Ok(()) }
     }
 
     pub fn row(&self) -> [String; 3] {

@@ -148,7 +148,7 @@ impl Inspection {
     }
 
     fn show_plan(&self, f: &mut fmt::Formatter, flops: f64) -> fmt::Result {
-        section(f, "Planned for", self.planned_for.iter().map(Input::row))?;
+        Input::show(f, "Planned for", &self.planned_for)?;
         let weights = quantity(self.steps.iter().map(|step| step.weight_bytes).sum(), "B");
         writeln!(
             f,

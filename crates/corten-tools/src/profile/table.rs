@@ -79,7 +79,7 @@ impl fmt::Display for Profile {
         if self.other_calls > 0 {
             writeln!(f, "Left out: {} that ran other steps or came too early", counted(self.other_calls, "call"))?;
         }
-        section(f, "Inputs", self.inputs.iter().map(Input::row))?;
+        Input::show(f, "Inputs", &self.inputs)?;
         section(f, "Loading", self.phases.iter().map(|phase| [phase.name.into(), format!("{:.2} ms", phase.ms)]))?;
         let limit = |Limits { backend, gflops, bandwidths, .. }: &Limits| {
             let peaks = gflops.iter().map(|(dtype, peak)| format!("{} in {dtype}", quantity(peak * 1e9, "FLOP/s")));
