@@ -133,13 +133,20 @@ unsafe fn accumulate_shorts<I: Integers, const R: usize, const N: usize>(
     left: Rows<u8>,
     weights: Ptr<u8>,
 ) {
-    for (row, sums) in sums.iter_mut().enumerate() {
-        // SAFETY: the caller's promise that two steps of both operands may be read.
-        unsafe {
-            let pair = ints.splat(left.at(row, 0).cast::<i32>().read());
-            for (vector, sum) in sums.iter_mut().enumerate() {
-                *sum = ints.dot_shorts(*sum, pair, ints.load(weights.add(vector * I::BYTES)));
+    // Spelled out, since the sums stay in registers only if the rows are unrolled.
+    macro_rules! rows {
+        ($($row:literal)+) => {$(
+            if let Some(sums) = sums.get_mut($row) {
+                let pair = ints.splat(left.at($row, 0).cast::<i32>().read());
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    *sum = ints.dot_shorts(*sum, pair, ints.load(weights.add(vector * I::BYTES)));
+                }
             }
-        }
+        )+};
+    }
+    const { assert!(R <= 8) };
+    // SAFETY: the caller's promise that two steps of both operands may be read.
+    unsafe {
+        rows!(0 1 2 3 4 5 6 7);
     }
 }
