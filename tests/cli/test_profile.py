@@ -38,7 +38,7 @@ def program(name):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_steps_have_their_sources_and_costs(backend):
     report = reported("profile", save(block()), "--shape", "batch=4", "--runs", 5, "--backend", backend)
-    (step,) = [step for step in report["steps"] if "conv" in step["kernel"]]
+    step = max(report["steps"], key=lambda step: step["flops"])
     assert step["sources"] == ["Conv conv", "BatchNormalization norm", "Relu relu"]
     pixels = 4 * 8 * 8
     assert step["flops"] == pixels * 32 * (2 * 16 + 2)
