@@ -8,6 +8,7 @@ from corten import chess, tools
 from corten._core import VERSION, DeviceArray, backends
 from corten._delegate import delegate_path
 from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
+from corten._gemm import gemm
 from corten._model import Model, Port, Step, load
 
 __version__ = VERSION
@@ -27,6 +28,7 @@ __all__ = [
     "backends",
     "chess",
     "delegate_path",
+    "gemm",
     "load",
     "tools",
 ]

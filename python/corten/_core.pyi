@@ -12,6 +12,7 @@ _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None, tu
 __all__ = [
     "VERSION",
     "DeviceArray",
+    "NativeBlas",
     "NativeModel",
     "NativeProfile",
     "accuracy",
@@ -81,6 +82,17 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object: ...
+
+@final
+class NativeBlas:
+    def __new__(cls, backend: str, threads: int | None) -> Self: ...
+    def product(
+        self,
+        sizes: tuple[int, int, int, int],
+        operands: list[tuple[Any, bool, int, int]],
+        factors: tuple[float, float],
+        is_batch: bool,
+    ) -> Any: ...
 
 @disjoint_base
 class NativeModel:

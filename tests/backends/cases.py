@@ -110,6 +110,26 @@ def norms(net, width):
     return [net.LayerNormalization(x, net.normal(width), net.normal(width)), net.Softmax(net.input(3, width))]
 
 
+@among(LAYERS, groups={"groups": 4}, channels={"groups": 24})
+def norm_across_memory(net, groups):
+    """Large enough to be taken apart, with sums that are done in parts."""
+    x = net.Add(net.conv(net.input(2, 4, 101, 109), 4, 24, (1, 1)), 3.0)
+    normed = net.GroupNormalization(x, net.normal(24), net.normal(24), num_groups=groups)
+    return net.conv(net.Mish(normed), 24, 4, (1, 1))
+
+
+@among(OTHERS)
+def long_reductions(net):
+    x, numbers = net.input(40_003), net.given(net.rng.integers(-99, -9, (3001, 2)).astype(np.int8))
+    return [net.ReduceMean(net.Abs(x)), net.ReduceMax(net.Sub(x, 9.0)), (net.ReduceMax(numbers, [0]), "int8")]
+
+
+@among(OTHERS)
+def many_operands(net):
+    """More tensors than a kernel can bind on some devices."""
+    return net.Concat(*(net.Sum(*(net.input(3, 5) for _ in range(9))) for _ in range(8)), axis=1)
+
+
 @among(OTHERS)
 def half_model(net):
     x, weights = net.given(net.normal(70, 96).astype(np.float16)), net.weights(96, 50, fan_in=96)

@@ -90,3 +90,9 @@ def test_running_out_of_memory_leaves_the_process_usable():
     del hoard
     torch.cuda.empty_cache()
     assert torch.from_dlpack(*model.run({"input0": x}).values()).min() == 2
+
+
+def test_a_product_of_tensors_on_the_card_stays_there():
+    a, b, c = (torch.randn(shape, device="cuda") for shape in [(3, 40, 70), (50, 70), (3, 40, 50)])
+    result = torch.from_dlpack(corten.gemm(a, b, c, beta=2, trans_b=True, backend="cuda"))
+    torch.testing.assert_close(result, a @ b.T + 2 * c, rtol=1e-4, atol=1e-4)

@@ -129,7 +129,7 @@ def test_doctor_tries_every_backend():
     checks = {check["backend"]: check for check in reported("doctor")["checks"]}
     present = {"cpu:portable", *corten.backends()} - {"cpu", "reference"}
     assert all(checks[name]["status"] == "works" and checks[name]["gflops"] > 0 for name in present)
-    for name in {"cuda", "opencl"} - present:
+    for name in {"cuda", "opencl", "wgpu"} - present:
         assert checks[name]["status"] == "missing" and "nstall" in checks[name]["advice"]
 
 

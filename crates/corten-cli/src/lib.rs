@@ -20,6 +20,8 @@ mod save;
 mod summary;
 #[cfg(feature = "gpu")]
 mod tune;
+#[cfg(feature = "gpu")]
+mod tune_gemm;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -52,7 +54,7 @@ enum Command {
     Compare(compare::Command),
     Accuracy(accuracy::Command),
     #[cfg(feature = "gpu")]
-    Tune(tune::Command),
+    Tune(tune::Subject),
     Convert(convert::Command),
     #[cfg(feature = "lc0")]
     Chess(chess::Command),
@@ -94,7 +96,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             print(Ok(String::from_utf8_lossy(&script)), false)
         }
         #[cfg(feature = "gpu")]
-        Command::Tune(command) => print(command.execute(), json),
+        Command::Tune(tune::Subject::Model(command)) => print(command.execute(), json),
+        #[cfg(feature = "gpu")]
+        Command::Tune(tune::Subject::Gemm(command)) => print(command.execute(), json),
         Command::Convert(command) => print(command.execute(), json),
         #[cfg(feature = "lc0")]
         Command::Chess(command) => print(command.execute(json), json),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{ArgMatches, Args, FromArgMatches};
 use corten::{Result, TunedKernel, Tuner};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -12,6 +12,38 @@ use crate::bench::seconds;
 use crate::inputs::{FileArgs, Input, SizeArgs};
 use crate::open::ModelArgs;
 use crate::text::{rounded, section};
+use crate::tune_gemm;
+
+/// A model, unless the first word is `gemm`. Derived arguments cannot be required only in one of the two cases.
+pub(crate) enum Subject {
+    Model(Box<Command>),
+    Gemm(tune_gemm::Command),
+}
+
+impl Args for Subject {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let gemm = tune_gemm::Command::augment_args(clap::Command::new("gemm"));
+        let either = Command::augment_args(command).subcommand(gemm).disable_help_subcommand(true);
+        either.subcommand_negates_reqs(true).args_conflicts_with_subcommands(true)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Subject {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        match matches.subcommand_matches("gemm") {
+            Some(matches) => tune_gemm::Command::from_arg_matches(matches).map(Self::Gemm),
+            None => Command::from_arg_matches(matches).map(|command| Self::Model(command.into())),
+        }
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}
 
 /// Search for faster GPU kernels for a model, and keep them for later loads
 #[derive(Args)]

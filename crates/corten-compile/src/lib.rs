@@ -4,6 +4,7 @@
 
 mod backend;
 mod cache;
+mod gemm;
 mod memory;
 mod partition;
 mod plan;
@@ -15,6 +16,7 @@ mod work;
 
 pub use backend::{Backend, Precision, Program, Stopwatch};
 pub use cache::{Recent, WeightCache};
+pub use gemm::{Gemm, Lines, Matrix, Order, RowGemm};
 pub use memory::{Arena, Block, MemoryMap};
 pub use partition::extract;
 pub use plan::{Account, Diverged, Plan, PlannedStep};

@@ -39,10 +39,25 @@ impl Shelf {
     }
 
     pub fn get(&self, key: &impl Hash) -> Option<Vec<u8>> {
-        let name = self.name(key);
-        let entry = fs::read(self.folder.as_ref()?.join(&name)).ok()?;
+        self.read(&self.name(key))
+    }
+
+    fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let entry = fs::read(self.folder.as_ref()?.join(name)).ok()?;
         let (checksum, contents) = entry.split_at_checked(name.len() + 1)?;
-        (checksum == Self::checksum(&name, contents).as_bytes()).then(|| contents.to_vec())
+        (checksum == Self::checksum(name, contents).as_bytes()).then(|| contents.to_vec())
+    }
+
+    /// Every entry of this kind, whatever its device.
+    pub fn all(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.listing().filter_map(|entry| self.read(entry.file_name().to_str()?))
+    }
+
+    /// Files that are not named like entries are left alone.
+    fn listing(&self) -> impl Iterator<Item = fs::DirEntry> {
+        let is_entry = |name: &str| name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let listing = self.folder.iter().flat_map(fs::read_dir).flatten().flatten();
+        listing.filter(move |entry| entry.file_name().to_str().is_some_and(is_entry))
     }
 
     pub fn put(&self, key: &impl Hash, contents: &[u8]) -> io::Result<()> {
@@ -54,14 +69,11 @@ impl Shelf {
         Ok(())
     }
 
-    /// Removes the oldest entries of an overfull shelf. Files that are not named like entries are left alone.
+    /// Removes the oldest entries of an overfull shelf.
     pub fn trim(&self) {
-        let Some(Ok(listing)) = self.folder.as_ref().map(fs::read_dir) else { return };
-        let is_entry = |name: &str| name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let entries = listing.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_entry));
         let facts =
             |entry: fs::DirEntry| entry.metadata().and_then(|facts| Ok((facts.modified()?, facts.len(), entry.path())));
-        let mut entries: Vec<_> = entries.flat_map(facts).collect();
+        let mut entries: Vec<_> = self.listing().flat_map(facts).collect();
         entries.sort();
         let mut total = 0;
         for (_, bytes, path) in entries.into_iter().rev() {

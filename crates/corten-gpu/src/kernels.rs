@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use corten_ir::Result;
+use corten_ir::{Result, bail, ensure};
 use parking_lot::Mutex;
 
 use crate::Gpu;
 use crate::device::Resource;
-use crate::lang::{self, Geometry, Manner, Parameter, nvidia};
+use crate::lang::{self, Geometry, Manner, Parameter};
+use crate::target::Target;
 use crate::templates::Template;
 
 pub struct Loaded {
@@ -23,6 +24,36 @@ pub type Promise<T> = Arc<OnceLock<T>>;
 
 pub fn kept<T>(promise: &Promise<T>) -> &T {
     promise.get().expect("all jobs end before a program is made")
+}
+
+pub fn trace<T: Template>(target: &Target, task: &T, tiling: &T::Tiling, is_backwards: bool) -> lang::Kernel {
+    let manner = Manner { is_approximate: task.sink().to.dtype.is_half(), is_backwards };
+    lang::trace(target, manner, || task.trace(tiling))
+}
+
+/// From the cache if it is there, and within the device's limits.
+fn load(gpu: &Gpu, kernel: &lang::Kernel, has_compiled: &AtomicBool) -> Result<Resource> {
+    let (device, shared) = (&gpu.device, kernel.shared_bytes);
+    let buffers = kernel.parameters.iter().filter(|parameter| !matches!(parameter, Parameter::Size(_))).count();
+    let Target { shared_bytes, operands, .. } = *device.target();
+    ensure!(shared <= shared_bytes, Unsupported, "it needs {shared} bytes of shared memory, of {shared_bytes}");
+    ensure!(buffers <= operands, Unsupported, "it needs {buffers} buffers, and the device binds {operands}");
+
+    let source = device.print(kernel);
+    let function = match gpu.binaries.get(&source).and_then(|binary| device.load(&binary, &source, kernel).ok()) {
+        Some(function) => function,
+        None => {
+            let (function, binary) = device.compile(&source, kernel)?;
+            has_compiled.fetch_or(!binary.is_empty() && gpu.binaries.put(&source, &binary).is_ok(), Ordering::Relaxed);
+            function
+        }
+    };
+    let (threads, most) = (kernel.geometry.threads, device.most_threads(&function));
+    if threads > most {
+        gpu.most_threads.fetch_min(1 << most.max(1).ilog2(), Ordering::Relaxed);
+        bail!(Unsupported, "it needs {threads} threads in a block, and the device has registers for {most}");
+    }
+    Ok(function)
 }
 
 type Job<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
@@ -57,35 +88,39 @@ impl<'a> Jobs<'a> {
         Ok(promise)
     }
 
+    /// `name` is for errors.
     pub fn kernel<T: Template>(
         &mut self,
         task: &Arc<T>,
         tiling: &T::Tiling,
         is_backwards: bool,
+        name: String,
     ) -> Result<Promise<Loaded>> {
         let (gpu, key) = (self.gpu, (task, task.describe(), format!("{tiling:?}"), is_backwards));
         let (task, tiling, has_compiled) = (task.clone(), tiling.clone(), self.has_compiled.clone());
         let job = move || {
-            let manner = Manner { is_approximate: nvidia::is_half(task.sink().to.dtype), is_backwards };
-            let kernel = lang::trace(gpu.device.target(), manner, || task.trace(&tiling));
-            let source = gpu.device.print(&kernel);
-            let cached = gpu.binaries.get(&source).and_then(|binary| gpu.device.load(&binary, &kernel).ok());
-            let compile = || {
-                let binary = gpu.device.assemble(&source)?;
-                has_compiled.fetch_or(gpu.binaries.put(&source, &binary).is_ok(), Ordering::Relaxed);
-                gpu.device.load(&binary, &kernel)
-            };
-            let function = cached.map_or_else(compile, Ok).map_err(|error| error.within(task.describe()))?;
+            let kernel = trace(gpu.device.target(), &*task, &tiling, is_backwards);
+            let function = load(gpu, &kernel, &has_compiled).map_err(|error| error.within(name))?;
             let lang::Kernel { geometry, parameters, shared_bytes, .. } = kernel;
             Ok(Loaded { function, geometry, parameters, shared_bytes })
         };
         self.promise(key, || Ok(job))
     }
 
+    /// Ends at the first job that fails.
     pub fn finish(self) -> Result<()> {
-        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(self.waiting.len());
+        self.work(true)
+    }
+
+    /// Goes on past a job that fails, whose promise stays empty.
+    pub fn attempt(self) {
+        drop(self.work(false));
+    }
+
+    fn work(self, stops: bool) -> Result<()> {
+        let workers = cores().min(self.waiting.len());
         let (waiting, failure) = (Mutex::new(self.waiting.into_iter()), OnceLock::new());
-        let next = || waiting.lock().next().filter(|_| failure.get().is_none());
+        let next = || waiting.lock().next().filter(|_| !stops || failure.get().is_none());
         let work = || std::iter::from_fn(next).filter_map(|job| job().err()).for_each(|error| drop(failure.set(error)));
         std::thread::scope(|scope| {
             // A thread that cannot be started leaves more for the others.
@@ -97,4 +132,8 @@ impl<'a> Jobs<'a> {
         }
         failure.into_inner().map_or(Ok(()), Err)
     }
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -5,17 +5,19 @@
 
 #![deny(unsafe_code)]
 // No one driver needs all of the kernel language.
-#![cfg_attr(not(all(feature = "cuda", feature = "opencl")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "cuda", feature = "opencl", feature = "wgpu")), allow(dead_code))]
 
 mod backend;
 #[allow(unsafe_code)]
 mod device;
 mod disk;
+pub mod gemm;
 mod kernels;
 mod lang;
 mod lower;
 mod print;
 mod program;
+mod scratch;
 mod target;
 mod templates;
 mod tuner;

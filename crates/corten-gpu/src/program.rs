@@ -4,27 +4,28 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use corten_compile::{Block, MemoryMap, Program, Stopwatch, Work};
-use corten_ir::{DType, Dim, Result, Sampling, Tensor, bail, ensure, evaluate_shape};
+use corten_ir::{DType, Dim, Fingerprint, Result, Sampling, Tensor, bail, ensure, evaluate_shape};
 use parking_lot::Mutex;
 
+use crate::Gpu;
 use crate::device::{Argument, Device, Launch, Lease, Location, Place, Pool, Resource, Sequence};
 use crate::kernels::{Loaded, Promise, kept};
 use crate::lang::Parameter;
 use crate::lang::nvidia::TensorMap;
+use crate::scratch::Scratch;
 use crate::tuner::{Choice, Tuner};
 
 const BINDINGS_KEPT: usize = 16;
-const ALIGNMENT: usize = 256;
 /// Smaller weights take no time to fetch, and larger ones would push each other out of the cache.
 const WORTH_PREFETCHING: RangeInclusive<usize> = 96 << 10..=10 << 20;
 /// Kernels compute with 32-bit indices, and their tiles may overhang.
-const MOST_ELEMENTS: i64 = (1 << 31) - (1 << 20);
+pub const MOST_ELEMENTS: i64 = (1 << 31) - (1 << 20);
 
 /// Memory that steps read and write.
 pub enum Slot {
     /// The program's inputs, then its outputs.
     Port(usize),
-    /// So many bytes of the arena.
+    /// So many bytes of scratch memory.
     Temporary(Dim),
     /// A buffer and its size.
     Weights(Promise<(Resource, usize)>),
@@ -49,6 +50,19 @@ pub struct Step {
 }
 
 impl Step {
+    /// A step that is no part of a model.
+    pub fn new(operands: Vec<usize>, kernel: Promise<Loaded>) -> Self {
+        let variant =
+            Variant { up_to: usize::MAX, choice: Choice { problem: Fingerprint::of(&()), tiling: 0 }, kernel };
+        Self {
+            description: String::new(),
+            work: Work::default(),
+            operands,
+            decisive_size: Dim::ZERO,
+            variants: vec![variant],
+        }
+    }
+
     fn variant(&self, symbols: &[i64]) -> &Variant {
         let size = self.decisive_size.evaluate(symbols) as usize;
         self.variants.iter().find(|variant| size <= variant.up_to).expect("the last variant has no bound")
@@ -56,27 +70,60 @@ impl Step {
 }
 
 pub struct Steps {
-    pub device: Arc<dyn Device>,
-    pub pool: Arc<Pool>,
-    pub tuner: Arc<Tuner>,
-    pub slots: Vec<Slot>,
-    pub steps: Vec<Step>,
-    pub outputs: Vec<(DType, Vec<Dim>)>,
+    device: Arc<dyn Device>,
+    pool: Arc<Pool>,
+    tuner: Arc<Tuner>,
+    slots: Vec<Slot>,
+    steps: Vec<Step>,
+    outputs: Vec<(DType, Vec<Dim>)>,
     /// The number of elements in each tensor that kernels index.
-    pub counts: Vec<Dim>,
-    pub bound: Mutex<Bound>,
+    counts: Vec<Dim>,
+    bound: Mutex<Bound>,
 }
 
-/// The steps as they were bound for recent calls, latest first, and the arena that those share.
+/// The steps as they were bound for recent calls, latest first, and the scratch buffers that those share.
 #[derive(Default)]
-pub struct Bound {
+struct Bound {
     sequences: Vec<(Vec<i64>, Box<dyn Sequence>)>,
-    arena: Option<(Resource, usize)>,
+    buffers: Vec<(Resource, usize)>,
 }
 
 impl Steps {
-    /// Where each temporary slot lies in the arena, and the arena's map.
-    fn plan_memory(&self, symbols: &[i64]) -> Result<(Vec<usize>, MemoryMap)> {
+    pub fn new(
+        gpu: &Gpu,
+        slots: Vec<Slot>,
+        steps: Vec<Step>,
+        outputs: Vec<(DType, Vec<Dim>)>,
+        counts: Vec<Dim>,
+    ) -> Self {
+        let (device, pool, tuner) = (gpu.device.clone(), gpu.pool.clone(), gpu.tuner.clone());
+        Self { device, pool, tuner, slots, steps, outputs, counts, bound: Mutex::default() }
+    }
+
+    /// Whether every kernel has compiled.
+    pub fn is_loaded(&self) -> bool {
+        self.steps.iter().flat_map(|step| &step.variants).all(|variant| variant.kernel.get().is_some())
+    }
+
+    /// Starts the steps, which cannot fault, on memory that is on the device.
+    pub fn enqueue(&self, symbols: &[i64], ports: &[Place]) -> Result<()> {
+        self.sequence(&mut self.bound.lock(), symbols)?.run(ports, true).map(drop)
+    }
+
+    fn sequence<'a>(&self, bound: &'a mut Bound, symbols: &[i64]) -> Result<&'a mut dyn Sequence> {
+        match bound.sequences.iter().position(|(known, _)| known == symbols) {
+            Some(position) => bound.sequences[..=position].rotate_right(1),
+            None => {
+                let sequence = self.bind(bound, symbols)?;
+                bound.sequences.truncate(BINDINGS_KEPT - 1);
+                bound.sequences.insert(0, (symbols.to_vec(), sequence));
+            }
+        }
+        Ok(&mut *bound.sequences[0].1)
+    }
+
+    /// The block of each temporary slot, and where the blocks lie.
+    fn plan_memory(&self, symbols: &[i64]) -> Result<(Vec<Option<usize>>, Scratch)> {
         let (mut blocks, mut numbers) = (Vec::<Block>::new(), vec![None; self.slots.len()]);
         for (time, step) in self.steps.iter().enumerate() {
             for &slot in &step.operands {
@@ -88,8 +135,7 @@ impl Steps {
                 blocks[number].last = time;
             }
         }
-        let map = MemoryMap::of(blocks, ALIGNMENT)?;
-        Ok((numbers.into_iter().map(|number| number.map_or(0, |number| map.arena.offsets[number])).collect(), map))
+        Ok((numbers, Scratch::plan(blocks, self.device.target())?))
     }
 
     fn bind(&self, bound: &mut Bound, symbols: &[i64]) -> Result<Box<dyn Sequence>> {
@@ -100,27 +146,34 @@ impl Steps {
                 "a tensor has {count} elements; on a GPU it may have {MOST_ELEMENTS}"
             );
         }
-        let (offsets, bytes) = self.plan_memory(symbols).map(|(offsets, map)| (offsets, map.arena.bytes))?;
-        let arena = match &bound.arena {
-            Some((arena, size)) if *size >= bytes => arena.clone(),
-            outgrown => {
-                // Sizes that grow once tend to grow again.
-                let bytes = bytes + if outgrown.is_some() { bytes / 8 } else { 0 };
-                *bound = Bound::default();
-                bound.arena.insert((self.pool.allocate(bytes)?, bytes)).0.clone()
-            }
-        };
-        let locate = |(slot, offset): (&Slot, usize)| {
+        let (blocks, Scratch { buffers, places, .. }) = self.plan_memory(symbols)?;
+        let has_room =
+            |(number, bytes): (usize, &usize)| bound.buffers.get(number).is_some_and(|(_, size)| size >= bytes);
+        if !buffers.iter().enumerate().all(has_room) {
+            let outgrown: Vec<usize> = std::mem::take(bound).buffers.into_iter().map(|(_, size)| size).collect();
+            // Sizes that grow once tend to grow again.
+            let roomy = |(number, &bytes): (usize, &usize)| match outgrown.get(number) {
+                None => bytes,
+                Some(&old) if old >= bytes => old,
+                Some(_) => (bytes + bytes / 8).min(self.device.target().buffer_bytes).max(bytes),
+            };
+            let allocate = |bytes: usize| Ok((self.pool.allocate(bytes)?, bytes));
+            bound.buffers = buffers.iter().enumerate().map(roomy).map(allocate).collect::<Result<_>>()?;
+        }
+        let locate = |(slot, block): (&Slot, Option<usize>)| {
             Ok(match slot {
                 Slot::Port(number) => Location::Port(*number),
-                Slot::Temporary(_) => Location::Fixed(Place { buffer: arena.clone(), offset }),
+                Slot::Temporary(_) => {
+                    let (buffer, offset) = places[block.expect("a temporary tensor has a step that writes it")];
+                    Location::Fixed(Place { buffer: bound.buffers[buffer].0.clone(), offset })
+                }
                 Slot::Weights(weights) => Location::Fixed(kept(weights).0.clone().into()),
                 Slot::Taps(sampling, sizes) => {
                     Location::Fixed(self.upload_taps(sampling, &evaluate_shape(sizes, symbols))?)
                 }
             })
         };
-        let locations: Vec<Location> = self.slots.iter().zip(offsets).map(locate).collect::<Result<_>>()?;
+        let locations: Vec<Location> = self.slots.iter().zip(blocks).map(locate).collect::<Result<_>>()?;
         let mut launches: Vec<Launch> = self.steps.iter().map(|step| launch(step, &locations, symbols)).collect();
         self.announce_weights(&mut launches);
         self.device.sequence(launches)
@@ -157,6 +210,39 @@ impl Steps {
         self.device.write(&lease.place(), input.bytes())?;
         Ok((lease.place(), Some(lease)))
     }
+
+    fn execute(&self, symbols: &[i64], inputs: &[Tensor], watch: Option<&mut dyn Stopwatch>) -> Result<Vec<Tensor>> {
+        let (mut ports, _copies): (Vec<Place>, Vec<Option<Lease>>) =
+            inputs.iter().map(|input| self.admit(input)).collect::<Result<_>>()?;
+        let shapes: Vec<Vec<usize>> = self.outputs.iter().map(|(_, shape)| evaluate_shape(shape, symbols)).collect();
+        let lease = |((dtype, _), shape): (&(DType, _), &Vec<usize>)| self.pool.lease(Tensor::byte_len(*dtype, shape)?);
+        let results: Vec<Lease> = self.outputs.iter().zip(&shapes).map(lease).collect::<Result<_>>()?;
+        ports.extend(results.iter().map(Lease::place));
+
+        let stay_on_device = inputs.iter().any(|input| input.cuda_address().is_some());
+        let mut bound = self.bound.lock();
+        let sequence = self.sequence(&mut bound, symbols)?;
+        if let [1, size, low, high] = sequence.run(&ports, stay_on_device)? {
+            bail!(Input, "index {} is outside an axis of size {size}", i64::from(high) << 32 | i64::from(low));
+        }
+        if self.tuner.is_searching() {
+            self.tuner.observe(self.steps.iter().map(|step| step.variant(symbols).choice).zip(sequence.time(&ports)?));
+        }
+        if let Some(watch) = watch {
+            watch.on_device(&mut || sequence.time(&ports))?;
+        }
+        drop(bound);
+
+        let deliver = |((lease, shape), (dtype, _)): ((Lease, &Vec<usize>), &(DType, _))| match if stay_on_device {
+            self.device.lend(lease)
+        } else {
+            Err(lease)
+        } {
+            Ok(memory) => Tensor::from_memory(*dtype, shape, memory, 0),
+            Err(lease) => Tensor::filled(*dtype, shape, |bytes| self.device.read(&lease.place(), bytes)),
+        };
+        results.into_iter().zip(&shapes).zip(&self.outputs).map(deliver).collect()
+    }
 }
 
 fn launch(step: &Step, locations: &[Location], symbols: &[i64]) -> Launch {
@@ -191,49 +277,6 @@ fn launch(step: &Step, locations: &[Location], symbols: &[i64]) -> Launch {
     }
 }
 
-impl Steps {
-    fn execute(&self, symbols: &[i64], inputs: &[Tensor], watch: Option<&mut dyn Stopwatch>) -> Result<Vec<Tensor>> {
-        let (mut ports, _copies): (Vec<Place>, Vec<Option<Lease>>) =
-            inputs.iter().map(|input| self.admit(input)).collect::<Result<_>>()?;
-        let shapes: Vec<Vec<usize>> = self.outputs.iter().map(|(_, shape)| evaluate_shape(shape, symbols)).collect();
-        let lease = |((dtype, _), shape): (&(DType, _), &Vec<usize>)| self.pool.lease(Tensor::byte_len(*dtype, shape)?);
-        let results: Vec<Lease> = self.outputs.iter().zip(&shapes).map(lease).collect::<Result<_>>()?;
-        ports.extend(results.iter().map(Lease::place));
-
-        let stay_on_device = inputs.iter().any(|input| input.cuda_address().is_some());
-        let mut bound = self.bound.lock();
-        match bound.sequences.iter().position(|(known, _)| known == symbols) {
-            Some(position) => bound.sequences[..=position].rotate_right(1),
-            None => {
-                let sequence = self.bind(&mut bound, symbols)?;
-                bound.sequences.truncate(BINDINGS_KEPT - 1);
-                bound.sequences.insert(0, (symbols.to_vec(), sequence));
-            }
-        }
-        let sequence = &mut bound.sequences[0].1;
-        if let [1, size, low, high] = sequence.run(&ports, stay_on_device)? {
-            bail!(Input, "index {} is outside an axis of size {size}", i64::from(high) << 32 | i64::from(low));
-        }
-        if self.tuner.is_searching() {
-            self.tuner.observe(self.steps.iter().map(|step| step.variant(symbols).choice).zip(sequence.time(&ports)?));
-        }
-        if let Some(watch) = watch {
-            watch.on_device(&mut || sequence.time(&ports))?;
-        }
-        drop(bound);
-
-        let deliver = |((lease, shape), (dtype, _)): ((Lease, &Vec<usize>), &(DType, _))| match if stay_on_device {
-            self.device.lend(lease)
-        } else {
-            Err(lease)
-        } {
-            Ok(memory) => Tensor::from_memory(*dtype, shape, memory, 0),
-            Err(lease) => Tensor::filled(*dtype, shape, |bytes| self.device.read(&lease.place(), bytes)),
-        };
-        results.into_iter().zip(&shapes).zip(&self.outputs).map(deliver).collect()
-    }
-}
-
 impl Program for Steps {
     fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.execute(symbols, inputs, None)
@@ -248,7 +291,7 @@ impl Program for Steps {
     }
 
     fn memory(&self, symbols: &[i64]) -> Result<Option<MemoryMap>> {
-        self.plan_memory(symbols).map(|(_, map)| Some(map))
+        self.plan_memory(symbols).map(|(_, scratch)| Some(scratch.map))
     }
 
     fn steps(&self) -> Vec<String> {

@@ -14,7 +14,7 @@ use crate::disk::Shelf;
 use crate::{Gpu, templates::Template};
 
 /// A tiling must beat the default by this factor, so that noise is not taken for a gain.
-const WORTHWHILE: f64 = 1.03;
+pub const WORTHWHILE: f64 = 1.03;
 
 /// A problem, and the number of the tiling with which a kernel solves it.
 #[derive(Clone, Copy, Debug)]

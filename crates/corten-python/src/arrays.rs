@@ -38,7 +38,7 @@ pub(crate) fn to_item(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyRes
 }
 
 /// The tensor for the input called `name`. It points into `value` if that is a dense array.
-fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyResult<Tensor> {
+pub(crate) fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyResult<Tensor> {
     static DENSE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     if let Some(tensor) = value.cast().ok().and_then(borrow) {
         return tensor;

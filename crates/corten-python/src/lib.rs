@@ -4,6 +4,7 @@
 
 #[allow(unsafe_code)]
 mod arrays;
+mod blas;
 mod chess;
 mod compat;
 #[allow(unsafe_code)]
@@ -16,6 +17,8 @@ mod tools;
 mod _core {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::blas::NativeBlas;
     #[pymodule_export]
     use crate::chess::{encode_positions, evaluate_positions};
     #[pymodule_export]

@@ -35,20 +35,20 @@ impl Memory for BytesMemory {
 }
 
 /// A result that belongs to the caller alone.
-enum Delivery {
+pub(crate) enum Delivery {
     OnHost(Owned),
     OnCard(DeviceArray),
 }
 
 impl Delivery {
-    fn new(tensor: Tensor) -> corten::Result<Self> {
+    pub(crate) fn new(tensor: Tensor) -> corten::Result<Self> {
         match tensor.cuda_address() {
             Some(_) => DeviceArray::new(tensor).map(Self::OnCard),
             None => Owned::new(tensor).map(Self::OnHost),
         }
     }
 
-    fn into_object(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    pub(crate) fn into_object(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         match self {
             Self::OnHost(array) => array.into_array(py),
             Self::OnCard(array) => array.into_bound_py_any(py),

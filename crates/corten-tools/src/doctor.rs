@@ -12,7 +12,7 @@ use crate::probes::Probe;
 use crate::text::{printable, quantity, table};
 
 /// Each family of GPU backend, and what it needs.
-const ADVICE: [(&str, &str); 2] = [
+const ADVICE: [(&str, &str); 3] = [
     (
         "cuda",
         "For an NVIDIA card, install NVIDIA's driver, version 530 or newer; the CUDA toolkit and cuDNN are not needed.\n\
@@ -22,6 +22,11 @@ const ADVICE: [(&str, &str); 2] = [
         "opencl",
         "Install the OpenCL loader and your GPU's driver. On Debian and Ubuntu these are ocl-icd-libopencl1 and one of\n\
          intel-opencl-icd (Intel), mesa-opencl-icd (AMD, Mali) or nvidia-opencl-icd; pocl-opencl-icd uses the CPU.",
+    ),
+    (
+        "wgpu",
+        "Install your GPU's driver for Vulkan, Metal or DirectX 12. On Debian and Ubuntu these are libvulkan1 and\n\
+         mesa-vulkan-drivers, or NVIDIA's driver. A container for NVIDIA's needs NVIDIA_DRIVER_CAPABILITIES=all.",
     ),
 ];
 

@@ -12,6 +12,7 @@
 
 #![deny(unsafe_code)]
 
+mod blas;
 #[cfg(feature = "lc0")]
 pub mod chess;
 #[cfg(any(feature = "micro", feature = "tosa"))]
@@ -33,9 +34,14 @@ mod tuning;
 #[doc(hidden)]
 pub mod writing;
 
-pub use corten_compile::{Account, Cost, MemoryMap, PlannedStep, Precision};
+pub use blas::Blas;
+pub use corten_compile::{Account, Cost, Gemm, Matrix, MemoryMap, Order, PlannedStep, Precision};
 #[cfg(feature = "cuda")]
 pub use corten_gpu::CudaMemory;
+#[cfg(feature = "opencl")]
+pub use corten_gpu::gemm::QueueBlas;
+#[cfg(feature = "gpu")]
+pub use corten_gpu::gemm::{GemmLaunch, GemmProgress, GemmSource, GemmTrial, Multiplier as GemmTuner, TunedGemm};
 #[cfg(feature = "gpu")]
 pub use corten_gpu::{Tuned, TunedKernel};
 pub use corten_ir::{
@@ -52,3 +58,7 @@ pub use tuning::Tuner;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "opencl"))]
+#[doc = include_str!("../../../docs/gemm.md")]
+struct GemmManual;

@@ -39,7 +39,8 @@ pub fn backends() -> Vec<String> {
 
 /// The families of GPU backend that this build has, whether or not this machine has such a device.
 pub fn gpu_families() -> Vec<&'static str> {
-    let families = [("cuda", cfg!(feature = "cuda")), ("opencl", cfg!(feature = "opencl"))];
+    let families =
+        [("cuda", cfg!(feature = "cuda")), ("opencl", cfg!(feature = "opencl")), ("wgpu", cfg!(feature = "wgpu"))];
     families.into_iter().filter_map(|(family, is_built)| is_built.then_some(family)).collect()
 }
 
@@ -102,7 +103,7 @@ impl Options {
                 }
                 (Reference::NAME, None) => Arc::new(Reference::default()),
                 #[cfg(feature = "gpu")]
-                _ if Gpu::FAMILIES.contains(&family) => Arc::new(Gpu::open(name, self.precision)?),
+                _ if Gpu::is_named(name) => Arc::new(Gpu::open(name, self.precision)?),
                 _ => bail!(Backend, "there is no backend {name:?}; this machine has {}", backends().join(", ")),
             });
         }

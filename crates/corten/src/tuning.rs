@@ -18,8 +18,7 @@ pub struct Tuner {
 impl Tuner {
     /// The first of the backends must be a GPU.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let is_gpu = |name: &&String| Gpu::FAMILIES.iter().any(|family| name.split(':').next() == Some(family));
-        let name = options.backends.first().filter(is_gpu);
+        let name = options.backends.first().filter(|name| Gpu::is_named(name));
         let name = name.ok_or_else(|| error!(Input, "only GPU kernels are tuned: choose a backend such as cuda"))?;
         let (gpu, mut backends) = (Arc::new(Gpu::open(name, options.precision)?), options.open_backends()?);
         backends[0] = gpu.clone();

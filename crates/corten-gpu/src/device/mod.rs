@@ -6,11 +6,13 @@ mod offline;
 #[cfg(feature = "opencl")]
 pub mod opencl;
 mod pool;
+#[cfg(feature = "wgpu")]
+mod wgpu;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use corten_ir::{Memory, Result, Tensor, bail};
+use corten_ir::{Memory, Result, Tensor, ensure, error};
 
 pub use pool::{Lease, Pool};
 
@@ -28,6 +30,7 @@ fn own<T: Any>(resource: &Resource) -> &T {
 #[derive(Clone)]
 pub struct Place {
     pub buffer: Resource,
+    /// Zero, unless the target [has pointers](Target::has_pointers).
     pub offset: usize,
 }
 
@@ -61,6 +64,17 @@ pub enum Argument {
     Fault,
 }
 
+impl Argument {
+    /// The buffer that it names, if it is memory.
+    fn buffer<'a>(&'a self, ports: &'a [Place], fault: Option<&'a Resource>) -> Option<&'a Resource> {
+        match self {
+            Self::Memory(location) | Self::TensorMap(location, _) => Some(&location.resolve(ports).buffer),
+            Self::Fault => fault,
+            Self::Size(_) => None,
+        }
+    }
+}
+
 pub struct Launch {
     pub function: Resource,
     pub blocks: usize,
@@ -72,6 +86,12 @@ pub struct Launch {
     pub upcoming: Option<(Place, usize)>,
 }
 
+impl Launch {
+    fn can_fault(&self) -> bool {
+        self.arguments.iter().any(|argument| matches!(argument, Argument::Fault))
+    }
+}
+
 /// One device, as one model uses it. Transfers and runs happen in the order in which they are asked for.
 pub trait Device: Send + Sync {
     fn target(&self) -> &Target;
@@ -81,15 +101,24 @@ pub trait Device: Send + Sync {
 
     fn print(&self, kernel: &Kernel) -> String;
 
-    fn assemble(&self, source: &str) -> Result<Vec<u8>>;
+    /// The loaded kernel, and a binary from which it loads faster next time, or no bytes.
+    fn compile(&self, source: &str, kernel: &Kernel) -> Result<(Resource, Vec<u8>)>;
 
-    fn load(&self, binary: &[u8], kernel: &Kernel) -> Result<Resource>;
+    fn load(&self, binary: &[u8], source: &str, kernel: &Kernel) -> Result<Resource>;
+
+    /// A kernel that needs many registers may not get all the threads that it was written for.
+    fn most_threads(&self, _function: &Resource) -> usize {
+        usize::MAX
+    }
 
     fn allocate(&self, bytes: usize) -> Result<Resource>;
 
     fn write(&self, to: &Place, bytes: &[u8]) -> Result<()>;
 
     fn read(&self, from: &Place, bytes: &mut [u8]) -> Result<()>;
+
+    /// Waits for all that was asked for.
+    fn finish(&self) -> Result<()>;
 
     fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>>;
 
@@ -106,21 +135,52 @@ pub trait Device: Send + Sync {
 
 /// Launches that run one after the other, again and again.
 pub trait Sequence: Send {
-    /// Returns the words of [`Parameter::Fault`](crate::lang::Parameter::Fault). If it `may_detach` and no launch can
-    /// fault, it need not wait for the end: the results are then ready in the order of the device's default stream.
+    /// Returns the words of [`Parameter::Fault`](crate::lang::Parameter::Fault). Unless a launch can fault, it need
+    /// not wait for the end. If it `may_detach`, the results are ready in the order of the device's default stream.
     fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<[u32; 4]>;
 
     /// Runs once more, and returns the seconds that each launch took.
     fn time(&mut self, ports: &[Place]) -> Result<Vec<f64>>;
 }
 
+/// How many devices a driver has, and how to open one of them.
+type Driver = (fn() -> usize, fn(usize) -> Result<Arc<dyn Device>>);
+
+/// The drivers in this build, by the names of their backends.
+pub const DRIVERS: &[(&str, Driver)] = &[
+    #[cfg(feature = "cuda")]
+    ("cuda", (cuda::count, |number| Ok(Arc::new(cuda::Cuda::open(number)?)))),
+    #[cfg(feature = "opencl")]
+    ("opencl", (opencl::count, opencl::open)),
+    #[cfg(feature = "wgpu")]
+    ("wgpu", (wgpu::count, wgpu::open)),
+    ("ptx", (|| 0, |capability| Ok(Arc::new(offline::Offline::new(capability as u32)?)))),
+];
+
 pub fn open(family: &str, number: usize) -> Result<Arc<dyn Device>> {
-    Ok(match family {
-        #[cfg(feature = "cuda")]
-        "cuda" => Arc::new(cuda::Cuda::open(number)?),
-        #[cfg(feature = "opencl")]
-        "opencl" => Arc::new(opencl::OpenCl::open(number)?),
-        "ptx" => Arc::new(offline::Offline::new(number as u32)?),
-        _ => bail!(Backend, "this build of Corten was made without it"),
+    let driver = DRIVERS.iter().find(|(name, _)| *name == family);
+    driver
+        .map_or_else(|| Err(error!(Backend, "this build of Corten was made without it")), |(_, (_, open))| open(number))
+}
+
+fn pick<'a, T>(devices: &'a [T], number: usize, interface: &str) -> Result<&'a T> {
+    devices.get(number).ok_or_else(|| match devices.len() {
+        0 => error!(Backend, "no driver for {interface} with a device was found"),
+        count => error!(Backend, "the drivers for {interface} have only {count} device(s)"),
     })
+}
+
+/// The process in which a driver started. In a forked child, its threads are missing and calls to it may hang.
+struct Process(u32);
+
+impl Process {
+    fn current() -> Self {
+        Self(std::process::id())
+    }
+
+    fn ensure_current(&self) -> Result<()> {
+        let is_same = self.0 == std::process::id();
+        ensure!(is_same, Backend, "a GPU cannot be used in a process forked from one that has used it: spawn instead");
+        Ok(())
+    }
 }

@@ -23,14 +23,7 @@ impl Offline {
             80.. => 99,
             _ => 48,
         };
-        let target = Target {
-            units: 132,
-            threads: 1024,
-            shared_bytes: kibibytes << 10,
-            capability: Some(capability),
-            has_f64: true,
-        };
-        Ok(Self { target, capability })
+        Ok(Self { target: Target::nvidia(capability, 132, kibibytes << 10), capability })
     }
 }
 
@@ -47,11 +40,11 @@ impl Device for Offline {
         ptx::print(kernel, self.capability)
     }
 
-    fn assemble(&self, source: &str) -> Result<Vec<u8>> {
-        Ok(source.into())
+    fn compile(&self, source: &str, kernel: &Kernel) -> Result<(Resource, Vec<u8>)> {
+        Ok((self.load(&[], source, kernel)?, Vec::new()))
     }
 
-    fn load(&self, source: &[u8], _: &Kernel) -> Result<Resource> {
+    fn load(&self, _: &[u8], source: &str, _: &Kernel) -> Result<Resource> {
         let folder = crate::disk::root().unwrap_or_default().join("ptx");
         let path = folder.join(format!("{}.ptx", Fingerprint::of(&source)));
         let written = fs::create_dir_all(&folder).and_then(|()| fs::write(&path, source));
@@ -68,6 +61,10 @@ impl Device for Offline {
     }
 
     fn read(&self, _: &Place, _: &mut [u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<()> {
         Ok(())
     }
 

@@ -1,27 +1,34 @@
 //! OpenCL 1.2 and later, through the loader that the system has.
 
+use std::collections::BTreeMap;
+use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use corten_ir::{Error, Result, error};
-use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use corten_ir::{Error, Result, ensure, error};
+use opencl3::command_queue::{self, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU};
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, CL_LOCAL,
+};
 use opencl3::error_codes::{CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, ClError};
 use opencl3::event::Event;
-use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
+use opencl3::memory::{self, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
-use opencl3::types::CL_BLOCKING;
+use opencl3::types::{CL_BLOCKING, cl_event};
 use parking_lot::Mutex;
 
-use super::{Argument, Device, Launch, Place, Resource, Sequence, own};
+use super::{Argument, Device, Launch, Place, Process, Resource, Sequence, own};
 use crate::lang::Kernel;
+use crate::print::opencl::Shuffles;
 use crate::target::Target;
 
+type Buffer = memory::Buffer<u8>;
 /// The arguments of a kernel are part of its state, so launches take turns.
 type Function = Mutex<opencl3::kernel::Kernel>;
 
-fn failed(cause: ClError) -> Error {
+fn failed(cause: impl Into<ClError>) -> Error {
+    let cause = cause.into();
     match cause.0 {
         CL_INVALID_BUFFER_SIZE | CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY => {
             error!(Memory, "the OpenCL device is out of memory ({cause})")
@@ -30,56 +37,136 @@ fn failed(cause: ClError) -> Error {
     }
 }
 
-/// The devices of all platforms, GPUs first.
-fn devices() -> Vec<opencl3::device::Device> {
-    // Some drivers are not ready for threads until their devices have been listed once.
-    static LISTING: Mutex<()> = Mutex::new(());
-    let _alone = LISTING.lock();
-    let platforms = opencl3::platform::get_platforms().unwrap_or_default();
-    let ids = platforms.iter().flat_map(|platform| platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
-    let mut devices: Vec<_> = ids.map(opencl3::device::Device::new).collect();
-    devices.sort_by_key(|device| !device.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0));
-    devices
+/// The devices of all platforms: cards, then GPUs that share the host's memory, then the rest.
+fn devices() -> Result<&'static [opencl3::device::Device]> {
+    static DEVICES: OnceLock<(Process, Vec<opencl3::device::Device>)> = OnceLock::new();
+    let (process, devices) = DEVICES.get_or_init(|| {
+        let platforms = opencl3::platform::get_platforms().unwrap_or_default();
+        let ids = platforms.iter().flat_map(|platform| platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
+        let mut devices: Vec<_> = ids.map(opencl3::device::Device::new).collect();
+        devices.retain(|device| device.available().unwrap_or(false) && device.compiler_available().unwrap_or(false));
+        devices.sort_by_key(|device| {
+            let is_gpu = device.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
+            (!is_gpu, device.host_unified_memory().unwrap_or(true))
+        });
+        (Process::current(), devices)
+    });
+    if !devices.is_empty() {
+        process.ensure_current()?;
+    }
+    Ok(devices)
 }
 
 pub fn count() -> usize {
-    devices().len()
+    devices().map_or(0, <[_]>::len)
 }
 
+/// A context takes long to make and much of a card's memory, so all models share one for each device.
+pub fn open(number: usize) -> Result<Arc<dyn Device>> {
+    static CONTEXTS: Mutex<BTreeMap<usize, Arc<Context>>> = Mutex::new(BTreeMap::new());
+    let (device, mut contexts) = (super::pick(devices()?, number, "OpenCL")?, CONTEXTS.lock());
+    let context = contexts.get(&number).cloned().map_or_else(|| Context::from_device(device).map(Arc::new), Ok);
+    let context = contexts.entry(number).or_insert(context.map_err(failed)?).clone();
+    let queue = CommandQueue::create_default(&context, 0).map_err(failed)?;
+    Ok(Arc::new(OpenCl::new(context, queue).map_err(failed)?))
+}
+
+#[derive(Clone)]
 pub struct OpenCl {
-    context: Context,
+    context: Arc<Context>,
     queue: Arc<CommandQueue>,
+    is_out_of_order: bool,
     target: Target,
     identity: String,
+    shuffles: Option<Shuffles>,
+    options: String,
 }
 
 impl OpenCl {
-    pub fn open(number: usize) -> Result<Self> {
-        let devices = devices();
-        let device = devices.get(number).ok_or_else(|| match devices.len() {
-            0 => error!(Backend, "no OpenCL driver with a device was found"),
-            count => error!(Backend, "OpenCL has only {count} device(s)"),
-        })?;
-        let open = || {
-            let context = Context::from_device(device)?;
-            let target = Target {
-                units: device.max_compute_units()? as usize,
-                // Kernels that use many registers get fewer threads than the device's maximum.
-                threads: 1 << device.max_work_group_size()?.clamp(1, 256).ilog2(),
-                shared_bytes: (device.local_mem_size()? as usize).min(47 << 10),
-                capability: None,
-                has_f64: device.extensions()?.contains("cl_khr_fp64"),
-            };
-            let identity = format!("{}, {}, driver {}", device.name()?, device.version()?, device.driver_version()?);
-            let queue = Arc::new(CommandQueue::create_default(&context, CL_QUEUE_PROFILING_ENABLE)?);
-            Ok(Self { context, queue, target, identity })
+    fn new(context: Arc<Context>, queue: CommandQueue) -> Result<Self, ClError> {
+        let device = opencl3::device::Device::new(queue.device()?);
+        let (extensions, version) = (device.extensions()?, device.version()?);
+        let has = |wanted: &str| extensions.split_whitespace().any(|extension| extension == wanted);
+        // The size of a subgroup may depend on the kernel, so these are the least that each maker has.
+        let (shuffles, subgroup) = match () {
+            // A CPU has no warps, and its drivers make a barrier of each shuffle.
+            _ if device.dev_type()? & CL_DEVICE_TYPE_CPU != 0 => (None, 1),
+            _ if has("cl_nv_device_attribute_query") => (Some(Shuffles::Nvidia), 32),
+            _ if has("cl_intel_subgroups") => (Some(Shuffles::Intel), 8),
+            _ if has("cl_khr_subgroup_shuffle") && !version.starts_with("OpenCL 1") => (Some(Shuffles::Khronos), 4),
+            _ => (None, 1),
+        };
+        let mut options = "-w".to_owned();
+        if shuffles == Some(Shuffles::Khronos) {
+            options += if version.starts_with("OpenCL 2") { " -cl-std=CL2.0" } else { " -cl-std=CL3.0" };
+        }
+        if device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0 {
+            options += " -cl-fp32-correctly-rounded-divide-sqrt";
+        }
+        let threads = device.max_work_group_size()?.min(device.max_work_item_sizes()?[0]);
+        let target = Target {
+            units: device.max_compute_units()? as usize,
+            threads: 1 << threads.clamp(1, 256).ilog2(),
+            subgroup,
+            // Some drivers keep a little for themselves.
+            shared_bytes: (device.local_mem_size()? as usize).saturating_sub(256).min(48 << 10),
+            emulates_shared: device.local_mem_type()? != CL_LOCAL,
+            buffer_bytes: device.max_mem_alloc_size()? as usize,
+            // Half of the room for parameters is left for sizes.
+            operands: device.max_parameter_size()? / 16,
+            capability: None,
+            has_f64: has("cl_khr_fp64"),
+            has_i64: device.profile()? == "FULL_PROFILE" || has("cles_khr_int64"),
+        };
+        let identity = format!("{}, {version}, driver {}", device.name()?, device.driver_version()?);
+        let is_out_of_order = queue.properties()? & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0;
+        Ok(Self { context, queue: Arc::new(queue), is_out_of_order, target, identity, shuffles, options })
+    }
+
+    /// # Safety
+    ///
+    /// `queue` must be a `cl_command_queue`.
+    pub unsafe fn on_queue(queue: *mut c_void) -> Result<Self> {
+        ensure!(!queue.is_null(), Input, "the OpenCL queue is null");
+        // SAFETY: each object is retained once, and its wrapper releases it once.
+        let open = || unsafe {
+            command_queue::retain_command_queue(queue)?;
+            let queue = CommandQueue::new(queue, 1);
+            let (context, device) = (queue.context()?, queue.device()?);
+            cl3::context::retain_context(context)?;
+            Self::new(Arc::new(Context::new(context, &[device])), queue)
         };
         open().map_err(failed)
     }
 
-    fn buffer(&self, bytes: usize) -> Result<Buffer<u8>> {
-        // SAFETY: no host memory is involved.
-        unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE, bytes, ptr::null_mut()) }.map_err(failed)
+    /// A caller's buffer, and its size.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be a `cl_mem`.
+    pub unsafe fn adopt(&self, buffer: *mut c_void) -> Result<(Place, usize)> {
+        ensure!(!buffer.is_null(), Input, "the buffer is null");
+        // SAFETY: the wrapper releases it once.
+        let buffer = unsafe { memory::retain_mem_object(buffer) }.map(|()| Buffer::new(buffer)).map_err(failed)?;
+        let is_own = buffer.context().map_err(failed)? == self.context.get();
+        ensure!(is_own, Input, "the buffer belongs to another context than the queue");
+        let is_aligned = buffer.host_ptr().map_err(failed)? % 16 == 0;
+        ensure!(is_aligned, Input, "the host memory behind the buffer is not aligned to 16 bytes");
+        let size = buffer.size().map_err(failed)?;
+        Ok((Place::from(Arc::new(buffer) as Resource), size))
+    }
+
+    fn function(&self, program: &Program) -> Result<Resource> {
+        Ok(Arc::new(Function::new(opencl3::kernel::Kernel::create(program, Kernel::NAME).map_err(failed)?)))
+    }
+
+    /// Keeps what is enqueued next from starting before the rest has ended.
+    fn keep_order(&self) -> Result<()> {
+        if self.is_out_of_order {
+            // SAFETY: there is no event to wait for.
+            unsafe { self.queue.enqueue_barrier_with_wait_list(&[]) }.map_err(failed)?;
+        }
+        Ok(())
     }
 }
 
@@ -93,106 +180,145 @@ impl Device for OpenCl {
     }
 
     fn print(&self, kernel: &Kernel) -> String {
-        crate::print::opencl::print(kernel)
+        crate::print::opencl::print(kernel, self.shuffles)
     }
 
-    fn assemble(&self, source: &str) -> Result<Vec<u8>> {
-        let program = Program::create_and_build_from_source(&self.context, source, "-w");
+    fn compile(&self, source: &str, _: &Kernel) -> Result<(Resource, Vec<u8>)> {
+        let program = Program::create_and_build_from_source(&self.context, source, &self.options);
         let program = program.map_err(|log| error!(Backend, "OpenCL cannot compile a kernel: {log}"))?;
-        Ok(program.get_binaries().map_err(failed)?.pop().unwrap_or_default())
+        // A caller's context may have other devices, for which nothing was built.
+        let binary = program.get_binaries().map_err(failed)?.into_iter().find(|binary| !binary.is_empty());
+        Ok((self.function(&program)?, binary.unwrap_or_default()))
     }
 
-    fn load(&self, binary: &[u8], _: &Kernel) -> Result<Resource> {
-        let program = Program::create_and_build_from_binary(&self.context, &[binary], "").map_err(failed)?;
-        Ok(Arc::new(Function::new(opencl3::kernel::Kernel::create(&program, Kernel::NAME).map_err(failed)?)))
+    fn load(&self, binary: &[u8], _: &str, _: &Kernel) -> Result<Resource> {
+        self.function(&Program::create_and_build_from_binary(&self.context, &[binary], &self.options).map_err(failed)?)
+    }
+
+    fn most_threads(&self, function: &Resource) -> usize {
+        own::<Function>(function).lock().get_work_group_size(self.context.default_device()).unwrap_or(usize::MAX)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Resource> {
-        Ok(Arc::new(Mutex::new(self.buffer(bytes)?)))
+        // SAFETY: no host memory is involved.
+        Ok(Arc::new(
+            unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE, bytes, ptr::null_mut()) }.map_err(failed)?,
+        ))
     }
 
     fn write(&self, to: &Place, bytes: &[u8]) -> Result<()> {
-        let mut buffer = own::<Mutex<Buffer<u8>>>(&to.buffer).lock();
-        if !bytes.is_empty() {
-            // SAFETY: the call blocks until it has read `bytes`, and the driver checks the buffer's bounds.
-            unsafe { self.queue.enqueue_write_buffer(&mut buffer, CL_BLOCKING, to.offset, bytes, &[]) }
-                .map_err(failed)?;
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let (queue, buffer, from) = (self.queue.get(), own::<Buffer>(&to.buffer).get(), bytes.as_ptr().cast());
+        // SAFETY: the call blocks until it has read `bytes`, and the driver checks the buffer's bounds.
+        unsafe { command_queue::enqueue_write_buffer(queue, buffer, CL_BLOCKING, 0, bytes.len(), from, 0, ptr::null()) }
+            .map(|event| drop(Event::new(event)))
+            .map_err(failed)
     }
 
     fn read(&self, from: &Place, bytes: &mut [u8]) -> Result<()> {
-        let buffer = own::<Mutex<Buffer<u8>>>(&from.buffer).lock();
-        if !bytes.is_empty() {
-            // SAFETY: the call blocks until it has written `bytes`, and the driver checks the buffer's bounds.
-            unsafe { self.queue.enqueue_read_buffer(&buffer, CL_BLOCKING, from.offset, bytes, &[]) }.map_err(failed)?;
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        // SAFETY: the call blocks until it has written `bytes`, and the driver checks the buffer's bounds.
+        unsafe { self.queue.enqueue_read_buffer(own::<Buffer>(&from.buffer), CL_BLOCKING, 0, bytes, &[]) }
+            .map(drop)
+            .map_err(failed)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.queue.finish().map_err(failed)
     }
 
     fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
-        Ok(Box::new(Launches { queue: self.queue.clone(), launches, fault: self.buffer(16)? }))
+        let can_fault = launches.iter().any(Launch::can_fault);
+        let fault = can_fault.then(|| self.allocate(16).map(Place::from)).transpose()?;
+        fault.iter().try_for_each(|fault| self.write(fault, &[0; 16]))?;
+        Ok(Box::new(Launches { device: self.clone(), launches, fault }))
     }
 }
 
 struct Launches {
-    queue: Arc<CommandQueue>,
+    device: OpenCl,
     launches: Vec<Launch>,
-    fault: Buffer<u8>,
+    fault: Option<Place>,
 }
 
 impl Launches {
-    fn enqueue(&self, launch: &Launch, ports: &[Place]) -> Result<Event, ClError> {
-        let (kernel, mut numbers) = (own::<Function>(&launch.function).lock(), 0..);
-        let mut next = || numbers.next().unwrap_or_default();
-        // SAFETY: the arguments are those for which the kernel was printed, and it stays within their sizes.
-        unsafe {
-            for argument in &launch.arguments {
-                let (buffer, offset) = match argument {
-                    Argument::Size(size) => {
-                        kernel.set_arg(next(), size)?;
-                        continue;
+    /// An event costs about as much as a short kernel, so there is one only if it is asked for.
+    fn enqueue(
+        &self,
+        queue: &CommandQueue,
+        launch: &Launch,
+        ports: &[Place],
+        event: Option<&mut cl_event>,
+    ) -> Result<()> {
+        let (kernel, fault) =
+            (own::<Function>(&launch.function).lock(), self.fault.as_ref().map(|fault| &fault.buffer));
+        for (number, argument) in (0..).zip(&launch.arguments) {
+            // SAFETY: the arguments are those for which the kernel was printed, and it stays within their sizes.
+            let set = unsafe {
+                match (argument, argument.buffer(ports, fault)) {
+                    (Argument::Size(size), _) => kernel.set_arg(number, size),
+                    (_, buffer) => {
+                        kernel.set_arg(number, &buffer.map_or(ptr::null_mut(), |buffer| own::<Buffer>(buffer).get()))
                     }
-                    Argument::Fault => (self.fault.get(), 0),
-                    Argument::Memory(location) | Argument::TensorMap(location, _) => {
-                        let place = location.resolve(ports);
-                        (own::<Mutex<Buffer<u8>>>(&place.buffer).lock().get(), place.offset as u64)
-                    }
-                };
-                kernel.set_arg(next(), &buffer)?;
-                kernel.set_arg(next(), &offset)?;
-            }
-            let all = launch.blocks * launch.threads;
-            self.queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &all, &launch.threads, &[])
+                }
+            };
+            set.map_err(failed)?;
+        }
+        let (all, event) = (launch.blocks * launch.threads, event.map_or(ptr::null_mut(), ptr::from_mut));
+        let status = cl3::load_library().as_ref().ok().and_then(|driver| {
+            driver.clEnqueueNDRangeKernel(
+                queue.get(),
+                kernel.get(),
+                1,
+                ptr::null(),
+                &all,
+                &launch.threads,
+                0,
+                ptr::null(),
+                event,
+            )
+        });
+        match status.unwrap_or(cl3::error_codes::DLOPEN_FUNCTION_NOT_AVAILABLE) {
+            0 => Ok(()),
+            code => Err(failed(code)),
         }
     }
 }
 
 impl Sequence for Launches {
     fn run(&mut self, ports: &[Place], _: bool) -> Result<[u32; 4]> {
-        let mut fault = [0; 4];
-        let mut run = || {
-            // SAFETY: the pattern is copied before the call returns.
-            unsafe { self.queue.enqueue_fill_buffer(&mut self.fault, &[0], 0, 16, &[]) }?;
-            self.launches.iter().try_for_each(|launch| self.enqueue(launch, ports).map(drop))?;
-            // SAFETY: the call blocks until it has written the words.
-            unsafe {
-                self.queue.enqueue_read_buffer(&self.fault, CL_BLOCKING, 0, bytemuck::bytes_of_mut(&mut fault), &[])
+        let (device, mut words) = (&self.device, [0; 4]);
+        for launch in &self.launches {
+            device.keep_order()?;
+            self.enqueue(&device.queue, launch, ports, None)?;
+        }
+        device.keep_order()?;
+        if let Some(fault) = &self.fault {
+            device.read(fault, bytemuck::bytes_of_mut(&mut words))?;
+            if words != [0; 4] {
+                device.write(fault, &[0; 16])?;
             }
-        };
-        run().map_err(failed)?;
-        Ok(fault)
+        }
+        Ok(words)
     }
 
+    /// In a queue of its own, since one that keeps times is slower.
     fn time(&mut self, ports: &[Place]) -> Result<Vec<f64>> {
-        let time = || {
-            let events: Vec<Event> =
-                self.launches.iter().map(|launch| self.enqueue(launch, ports)).collect::<Result<_, _>>()?;
-            self.queue.finish()?;
-            let seconds =
-                |event: &Event| Ok((event.profiling_command_end()? - event.profiling_command_start()?) as f64 * 1e-9);
-            events.iter().map(seconds).collect::<Result<_, ClError>>()
+        self.device.finish()?;
+        let queue = CommandQueue::create_default(&self.device.context, CL_QUEUE_PROFILING_ENABLE).map_err(failed)?;
+        let start = |launch: &Launch| {
+            let mut event = ptr::null_mut();
+            self.enqueue(&queue, launch, ports, Some(&mut event)).map(|()| Event::new(event))
         };
-        time().map_err(failed)
+        let events: Result<Vec<Event>> = self.launches.iter().map(start).collect();
+        queue.finish().map_err(failed)?;
+        let seconds = |event: &Event| {
+            Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?) as f64 * 1e-9)
+        };
+        events?.iter().map(seconds).collect::<Result<_, ClError>>().map_err(failed)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use corten_ir::{ErrorKind, Result};
+use corten_ir::{ErrorKind, Result, ensure};
 use parking_lot::Mutex;
 
 use super::{Device, Place, Resource};
@@ -23,11 +23,6 @@ pub struct Lease {
     pub bytes: usize,
 }
 
-/// Sizes are rounded up by at most an eighth, so that a tensor which grows slowly finds its old buffer.
-fn capacity(bytes: usize) -> usize {
-    bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(512))
-}
-
 impl Pool {
     pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
         Arc::new(Self { device, idle: Mutex::default() })
@@ -35,10 +30,18 @@ impl Pool {
 
     /// A buffer that does not come back.
     pub fn allocate(&self, bytes: usize) -> Result<Resource> {
+        let most = self.device.target().buffer_bytes;
+        ensure!(bytes <= most, Memory, "a tensor takes {bytes} bytes, and the device's buffers hold at most {most}");
         self.device.allocate(bytes.max(1)).or_else(|error| match error.kind() {
             ErrorKind::Memory if !std::mem::take(&mut *self.idle.lock()).is_empty() => self.allocate(bytes),
             _ => Err(error),
         })
+    }
+
+    /// Sizes are rounded up by at most an eighth, so that a tensor which grows slowly finds its old buffer.
+    pub fn capacity(&self, bytes: usize) -> usize {
+        let rounded = bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(512));
+        rounded.min(self.device.target().buffer_bytes).max(bytes)
     }
 
     pub fn upload(&self, bytes: &[u8]) -> Result<Resource> {
@@ -50,9 +53,9 @@ impl Pool {
     pub fn lease(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
         let found = {
             let mut idle = self.idle.lock();
-            idle.iter().rposition(|&(_, size)| size == capacity(bytes)).map(|position| idle.remove(position).0)
+            idle.iter().rposition(|&(_, size)| size == self.capacity(bytes)).map(|position| idle.remove(position).0)
         };
-        let buffer = found.map_or_else(|| self.allocate(capacity(bytes)), Ok)?;
+        let buffer = found.map_or_else(|| self.allocate(self.capacity(bytes)), Ok)?;
         Ok(Lease { pool: Arc::downgrade(self), buffer, bytes })
     }
 }
@@ -67,7 +70,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let Some(pool) = self.pool.upgrade() else { return };
         let mut idle = pool.idle.lock();
-        idle.push((self.buffer.clone(), capacity(self.bytes)));
+        idle.push((self.buffer.clone(), pool.capacity(self.bytes)));
         while idle.len() > MOST_IDLE_BUFFERS || idle.iter().map(|&(_, size)| size).sum::<usize>() > MOST_IDLE_BYTES {
             idle.remove(0);
         }

@@ -67,6 +67,9 @@ pub fn log(x: Val) -> Val {
 /// Corrects for the rounding of `1 + x`.
 pub fn log1p(x: Val) -> Val {
     let sum = x + 1.0;
+    if is_approximate() {
+        return x.abs().below(1.0 / 128.0).select(x * x.mul_add(-0.5, 1.0), sum.apply(Operation::Log2) * LN_2);
+    }
     (sum.equals(1.0) | x.equals(f64::INFINITY)).select(x, log(sum) * (x / (sum - 1.0)))
 }
 

@@ -97,7 +97,7 @@ impl Array {
     /// Writes `values` from `index` on, each where its guard holds.
     pub fn store_guarded(self, index: Val, values: &[Val], guards: &[Val]) {
         let array = Self { dtype: self.stored_as(), ..self };
-        let in_pairs = nvidia::is_half(self.dtype) && target().has_mma();
+        let in_pairs = self.dtype.is_half() && target().has_mma();
         let widest = if self.dtype.size() < 4 && !in_pairs { 4 } else { VECTOR_BYTES };
         let mut at = 0;
         while at < values.len() {

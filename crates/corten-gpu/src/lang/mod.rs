@@ -42,10 +42,14 @@ pub enum Operation {
     Ceil,
     Round,
     Sqrt,
-    /// This and the next two may be off by a few units in the last place, and flush tiny numbers to zero.
+    /// This and the next three may be off by a few units in the last place of one, or of the result if that is larger,
+    /// and flush tiny numbers to zero.
     Exp2,
+    Log2,
     Reciprocal,
     ReciprocalSqrt,
+    /// The 32-bit argument of the thread whose number differs in these bits. All threads of a subgroup compute it.
+    Shuffle(usize),
     Thread,
     Block,
     Blocks,
@@ -138,4 +142,18 @@ pub struct Kernel {
 impl Kernel {
     /// What printers call the entry point.
     pub const NAME: &str = "corten";
+
+    /// Each load and store: its array, its number of elements, and whether it is a store.
+    pub fn accesses(&self) -> impl Iterator<Item = (Array, usize, bool)> {
+        self.body.iter().filter_map(|statement| match statement {
+            Statement::Load { to, array, .. } => Some((*array, to.len(), false)),
+            Statement::Store { values, array, .. } => Some((*array, values.len(), true)),
+            _ => None,
+        })
+    }
+
+    /// Whether it stores to the memory that is its parameter with this number.
+    pub fn writes(&self, parameter: usize) -> bool {
+        self.accesses().any(|(array, _, is_store)| is_store && array.space != Space::Shared && array.place == parameter)
+    }
 }

@@ -32,10 +32,6 @@ fn in_place(variables: &[Var]) -> Vec<Val> {
     variables.iter().map(|variable| variable.0.into()).collect()
 }
 
-pub fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
 /// Rounds floats to `half`, two to a word. Those that were loaded as `half` are not converted at all.
 pub fn words(half: DType, values: &[Val]) -> Vec<Val> {
     let loaded = |value: Val| value.made_by(Operation::Cast).map(|from| from[0]).filter(|from| from.dtype == half);
@@ -52,11 +48,6 @@ pub fn words(half: DType, values: &[Val]) -> Vec<Val> {
         unconverted.unwrap_or_else(|| Val::compute(Operation::Ptx(convert), DType::U32, &[high, low]))
     };
     values.as_chunks().0.iter().map(word).collect()
-}
-
-/// A 32-bit `value` from the lane whose number differs from this one's in the bits of `mask`.
-pub fn shuffle(value: Val, mask: usize) -> Val {
-    results::<1>(value.dtype, &format!("shfl.sync.bfly.b32 $, $, {mask}, 31, -1;"), &[value])[0]
 }
 
 pub fn sync_warp() {

@@ -1,10 +1,11 @@
 //! Gives each stored value to its template.
 
-use corten_ir::{DType, Dim, Layout, Op, Reduction, Result, Value, Window};
+use corten_ir::{DType, Dim, Layout, Op, PadMode, Reduction, Result, Value, Window};
 
 use super::sources::around;
 use super::storage::MOST_PARTS;
 use super::{Held, Lowering, Operands};
+use crate::lang::computed_as;
 use crate::templates::attention::Attention;
 use crate::templates::rows::{self, Normalize, Reduce};
 use crate::templates::serial::{self, Rank, Walk};
@@ -89,7 +90,9 @@ impl Lowering<'_> {
             Some((sums, parts)) => (Source::Stored(self.operand(&mut operands, sums, false)), parts),
             None => {
                 let moved = Layout::dense(graph.shape(input)).permute(&order);
-                (self.source(&mut operands, input)?.view(&moved, graph.count(input)), count.clone())
+                let source = self.source(&mut operands, input)?.view(&moved, graph.count(input));
+                let shape = [outer.clone(), count.clone(), inner.clone()];
+                self.fold_in_parts(&mut operands, source, reduction, graph.dtype(value), shape)?
             }
         };
         let sink = self.sink(&mut operands, value, to)?;
@@ -98,6 +101,34 @@ impl Lowering<'_> {
             operands,
         )
         .map(drop)
+    }
+
+    /// If there are too few results to keep the device busy, adds a step that folds parts of the middle axis. Returns
+    /// what is left to fold, and its length.
+    fn fold_in_parts(
+        &mut self,
+        operands: &mut Operands,
+        source: Source,
+        reduction: Reduction,
+        dtype: DType,
+        shape: [Dim; 3],
+    ) -> Result<(Source, Dim)> {
+        let (parts, [outer, folded, inner]) = (Reduce::parts(&shape, &self.context(None)), shape.clone());
+        if parts == 1 {
+            return Ok((source, folded));
+        }
+        let (share, sums) = (folded.ceil_div(parts), self.temporary(computed_as(dtype), &outer * parts * &inner));
+        let source = Source::Pad {
+            of: source.into(),
+            inner: shape.into(),
+            outer: vec![outer.clone(), &share * parts, inner.clone()],
+            before: vec![Dim::ZERO; 3],
+            mode: PadMode::Constant(reduction.identity(dtype)),
+        };
+        let reduction = if reduction == Reduction::Mean { Reduction::Sum } else { reduction };
+        let (shape, sink) = ([outer * parts, share, inner], Sink::plain(self.operand(operands, sums, true)));
+        self.push(Reduce { reduction, dtype, shape, count: Dim::ONE, source, sink }, std::mem::take(operands))?;
+        Ok((Source::Stored(self.operand(operands, sums, false)), parts.into()))
     }
 
     /// Whether `value` is the mean of each channel of each image.

@@ -1,6 +1,7 @@
 //! Turns a graph into steps. Each stored value gets a kernel, into which everything light around it is fused.
 
 mod layers;
+mod norms;
 mod products;
 mod sources;
 mod stems;
@@ -32,7 +33,7 @@ pub fn supports(graph: &Graph, value: Value, target: &Target) -> bool {
     let dtypes = || node.inputs.iter().chain([&value]).map(|&value| graph.dtype(value));
     let (dtype, has_doubles) = (node.ty.dtype, dtypes().any(|dtype| dtype == DType::F64));
     let has_kernel = match &node.op {
-        Op::Map(expr) => can_compute(expr) && (target.has_f64 || expr.terms().iter().all(|term| term.1 != DType::F64)),
+        Op::Map(expr) => can_compute(expr) && expr.terms().iter().all(|term| target.computes_in(term.1)),
         Op::Reinterpret | Op::Iota | Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => true,
         Op::Scatter { .. } | Op::Accumulate { .. } | Op::Pool { .. } => true,
         Op::MatMul | Op::Conv { .. } | Op::Reduce { .. } => dtype != DType::Bool,
@@ -44,7 +45,7 @@ pub fn supports(graph: &Graph, value: Value, target: &Target) -> bool {
         Op::Rank { .. } => graph.dtype(node.inputs[0]).size() <= 4 && graph.dtype(node.inputs[0]) != DType::U32,
         _ => false,
     };
-    has_kernel && !dtypes().any(DType::is_narrow) && (target.has_f64 || !has_doubles)
+    has_kernel && dtypes().all(|dtype| target.computes_in(dtype))
 }
 
 /// A tensor in one of the program's slots.
@@ -60,6 +61,7 @@ struct Operands(Vec<usize>);
 
 struct Lowering<'a> {
     gpu: &'a Gpu,
+    target: &'a Target,
     graph: &'a Graph,
     uses: Uses,
     storage: Storage,
@@ -80,19 +82,21 @@ struct Lowering<'a> {
     partial_sums: HashMap<Value, (Held, Dim)>,
 }
 
-pub fn lower(gpu: &Gpu, graph: &Graph) -> Result<Steps> {
+pub fn lower(gpu: &Gpu, target: &Target, graph: &Graph) -> Result<Steps> {
     let narrow = match gpu.precision {
         Precision::Exact => None,
         Precision::F16 => Some(DType::F16),
         Precision::BF16 => Some(DType::BF16),
     };
     let input_count = graph.values().filter(|&value| matches!(graph[value].op, Op::Input(_))).count();
-    let graph = &stems::widen_stems(&merge_siblings(graph)?)?;
+    let split = norms::split_strided_norms(graph)?;
+    let graph = &stems::widen_stems(&merge_siblings(split.as_ref().unwrap_or(graph))?)?;
     let uses = Uses::of(graph);
     let mut lowering = Lowering {
         gpu,
+        target,
         graph,
-        storage: Storage::plan(graph, &uses, narrow.is_some())?,
+        storage: Storage::plan(graph, &uses, narrow.is_some(), target.operands)?,
         uses,
         narrow,
         jobs: Jobs::new(gpu),
@@ -111,16 +115,9 @@ pub fn lower(gpu: &Gpu, graph: &Graph) -> Result<Steps> {
     let indexed = graph
         .values()
         .filter(|&value| uses.is_result(value) || (uses.is_needed(value) && !matches!(graph[value].op, Op::View(_))));
-    Ok(Steps {
-        device: gpu.device.clone(),
-        pool: gpu.pool.clone(),
-        tuner: gpu.tuner.clone(),
-        slots,
-        steps,
-        outputs: graph.outputs.iter().map(|&output| (graph.dtype(output), graph.shape(output).to_vec())).collect(),
-        counts: indexed.map(|value| graph.count(value)).collect::<HashSet<_>>().into_iter().collect(),
-        bound: Default::default(),
-    })
+    let outputs = graph.outputs.iter().map(|&output| (graph.dtype(output), graph.shape(output).to_vec())).collect();
+    let counts = indexed.map(|value| graph.count(value)).collect::<HashSet<_>>().into_iter().collect();
+    Ok(Steps::new(gpu, slots, steps, outputs, counts))
 }
 
 /// Kernels move types that they cannot compute with as bytes.
@@ -162,7 +159,7 @@ impl Lowering<'_> {
         Held { slot: self.slot(Slot::Temporary(count * dtype.size())), dtype }
     }
 
-    /// Room for `value`: the port that it is bound for, or else a part of the arena.
+    /// Room for `value`: the port that it is bound for, or else scratch memory.
     fn place(&mut self, value: Value) -> Held {
         let dtype = storable(self.graph.dtype(value));
         match self.ports.get(&value) {
@@ -187,9 +184,13 @@ impl Lowering<'_> {
         Stored { operand, dtype, space }
     }
 
+    fn context(&self, decisive: Option<usize>) -> Context<'_> {
+        Context { target: self.target, symbols: self.graph.call_symbols(), decisive }
+    }
+
     /// Adds a step, and returns the tiling of its last variant.
     fn push<T: Template>(&mut self, task: T, operands: Operands) -> Result<T::Tiling> {
-        let (task, target, symbols) = (Arc::new(task), self.gpu.device.target(), self.graph.call_symbols());
+        let (task, symbols) = (Arc::new(task), self.graph.call_symbols());
         let bands = match task.decisive_size() {
             Some(_) => BANDS.map(|(up_to, typical)| (up_to, Some(typical))).to_vec(),
             None => vec![(usize::MAX, None)],
@@ -200,14 +201,14 @@ impl Lowering<'_> {
         self.is_backwards ^= strains_cache;
         let (mut variants, mut last) = (Vec::new(), None);
         for (up_to, decisive) in bands {
-            let mut tilings = task.tilings(&Context { target, symbols, decisive });
+            let mut tilings = task.tilings(&self.context(decisive));
             corten_ir::ensure!(!tilings.is_empty(), Unsupported, "the device is too small for {}", task.describe());
             let choice = self.gpu.tuner.choose(Fingerprint::of(&(&task, task.describe(), decisive)), &*task, &tilings);
             let tiling = tilings.swap_remove(choice.tiling);
             variants.push(Variant {
                 up_to,
                 choice,
-                kernel: self.jobs.kernel(&task, &tiling, strains_cache && self.is_backwards)?,
+                kernel: self.jobs.kernel(&task, &tiling, strains_cache && self.is_backwards, task.describe())?,
             });
             last = Some(tiling);
         }

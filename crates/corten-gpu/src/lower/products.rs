@@ -5,7 +5,6 @@ use corten_ir::{DType, Dim, Layout, Op, Result, Value};
 use super::storage::{Range, sole_reader, unreshaped};
 use super::weights::Packing;
 use super::{Held, Lowering, Operands};
-use crate::lang::nvidia::is_half;
 use crate::templates::Source;
 use crate::templates::gate::{self, Gate};
 use crate::templates::product::{Product, Right};
@@ -15,6 +14,8 @@ const MOST_COLUMNS_TO_RECOMPUTE: i64 = 320;
 /// Every block of a gate reads all weights of its first layer.
 const MOST_GATE_WEIGHTS: i64 = 1 << 17;
 const WIDEST_GATE: i64 = 4096;
+/// Floats of shared memory that a gate needs beside its input and its hidden layer.
+const GATE_OVERHEAD: usize = 2560;
 
 /// The stored values of a gate before its last, and the products that give `hidden` and the last.
 pub struct Found {
@@ -28,7 +29,7 @@ impl Lowering<'_> {
     pub(super) fn half_for(&self, product: Value) -> Option<DType> {
         let narrow = self.narrow.filter(|_| self.storage.range(product) == Range::Activation);
         let dtype = narrow.unwrap_or(self.graph.dtype(product));
-        (is_half(dtype) && self.gpu.device.target().has_mma()).then_some(dtype)
+        (dtype.is_half() && self.target.has_mma()).then_some(dtype)
     }
 
     /// If `product` multiplies rows by one constant matrix: that constant, and its layout as `[columns, depth..]`.
@@ -134,6 +135,7 @@ impl Lowering<'_> {
             rows,
             columns,
             depth,
+            parts: Dim::ONE,
             dtype: graph.dtype(host),
             half,
             a,
@@ -163,8 +165,10 @@ impl Lowering<'_> {
         let is_aligned = channels.as_fixed()? % gate::LANES as i64 == 0
             && graph.shape(graph[first].inputs[0]).last() == Some(channels);
         let is_chained = graph.shape(graph[second].inputs[0]).last() == graph.shape(first).last();
+        let widths = graph.shape(first).last()?.as_fixed()? + channels.as_fixed()?;
+        let has_room = 4 * (widths as usize + GATE_OVERHEAD) <= self.target.shared_bytes;
         let is_float = [first, second].iter().all(|&layer| graph.dtype(layer).accumulator() == DType::F32);
-        (self.is_mean_of_pixels(mean) && is_aligned && is_chained && is_float).then_some(Found {
+        (self.is_mean_of_pixels(mean) && is_aligned && is_chained && is_float && has_room).then_some(Found {
             mean,
             hidden,
             layers: [first, second],

@@ -70,12 +70,15 @@ fn has_huge_constant(expr: &Expr) -> bool {
 }
 
 impl Storage {
-    /// Ranges are only looked into if the backend `narrows` tensors.
-    pub fn plan(graph: &Graph, uses: &Uses, narrows: bool) -> Result<Self> {
+    /// Ranges are only looked into if the backend `narrows` tensors. A kernel may touch so many `operands`.
+    pub fn plan(graph: &Graph, uses: &Uses, narrows: bool, operands: usize) -> Result<Self> {
         let count = graph.values().len();
         let mut storage =
             Self { ranges: vec![Range::Exact; count], is_stored: vec![false; count], hosts: vec![None; count] };
-        let mut depths = vec![0; count];
+        // For each value that is computed where it is read: how long that chain is, and how many tensors it reads.
+        let (mut depths, mut breadths) = (vec![0; count], vec![1; count]);
+        // A kernel may have such a chain before it and one after it, beside its own operands.
+        let broadest = operands.saturating_sub(4) / 2;
         for value in graph.values().filter(|&value| uses.is_needed(value) && !graph[value].is_constant) {
             let (node, at) = (&graph[value], value.index());
             if narrows && node.ty.dtype == DType::F32 {
@@ -90,13 +93,20 @@ impl Storage {
                 storage.hosts[at] = hosts.max();
             }
             depths[at] = 1 + node.inputs.iter().map(|input| depths[input.index()]).max().unwrap_or(0);
+            let breadth = |breadths: &[usize]| node.inputs.iter().map(|input| breadths[input.index()]).sum::<usize>();
+            if is_light(graph, value) && node.inputs.len() > 1 && breadth(&breadths) > broadest {
+                for &input in node.inputs.iter().filter(|input| breadths[input.index()] > 1).collect::<Vec<_>>() {
+                    (storage.is_stored[graph.viewed(input).0.index()], breadths[input.index()]) = (true, 1);
+                }
+            }
+            breadths[at] = breadth(&breadths).max(1);
             storage.is_stored[at] = match node.op {
                 Op::Input(_) | Op::Sizes(_) | Op::Iota | Op::View(_) => false,
                 _ if !is_light(graph, value) || storage.hosts[at].is_some() || depths[at] > DEEPEST => true,
                 _ => sole_reader(graph, uses, value).is_none() && !is_mask(graph, uses, value),
             };
             if storage.is_stored[at] {
-                depths[at] = 0;
+                (depths[at], breadths[at]) = (0, 1);
             }
             storage.hosts[at].into_iter().for_each(|host| storage.is_stored[host.index()] = false);
         }

@@ -2,6 +2,10 @@
 
 pub mod opencl;
 pub mod ptx;
+#[cfg(feature = "wgpu")]
+pub mod wgsl;
+
+use corten_ir::Binary;
 
 /// Appends a line to a `String`.
 macro_rules! put {
@@ -12,3 +16,23 @@ macro_rules! put {
 }
 
 use put;
+
+/// The operator of C and its descendants.
+fn symbol(op: Binary) -> &'static str {
+    match op {
+        Binary::Add => "+",
+        Binary::Sub => "-",
+        Binary::Mul => "*",
+        Binary::Div => "/",
+        Binary::Rem => "%",
+        Binary::And => "&",
+        Binary::Or => "|",
+        Binary::Xor => "^",
+        Binary::ShiftLeft => "<<",
+        Binary::ShiftRight => ">>",
+        Binary::Equal => "==",
+        Binary::Less => "<",
+        Binary::LessOrEqual => "<=",
+        _ => unreachable!("{op:?} is built from other operations"),
+    }
+}

@@ -228,6 +228,9 @@ impl Printer {
             Operation::Select => {
                 return put!(self.text, "selp.{kind} {result}, {};", joined([1, 2, 0].map(|at| arguments[at])));
             }
+            Operation::Shuffle(mask) => {
+                return put!(self.text, "shfl.sync.bfly.b32 {result}, {}, {mask}, 31, -1;", name(arguments[0]));
+            }
             Operation::Thread => return put!(self.text, "mov.u32 {result}, %tid.x;"),
             Operation::Block => return put!(self.text, "mov.u32 {result}, %ctaid.x;"),
             Operation::Blocks => return put!(self.text, "mov.u32 {result}, %nctaid.x;"),
@@ -244,6 +247,7 @@ impl Printer {
             Operation::Round => format!("cvt.rni.{kind}.{kind}"),
             Operation::Sqrt => format!("sqrt.rn.{kind}"),
             Operation::Exp2 => "ex2.approx.ftz.f32".to_owned(),
+            Operation::Log2 => "lg2.approx.ftz.f32".to_owned(),
             Operation::Reciprocal => "rcp.approx.ftz.f32".to_owned(),
             Operation::ReciprocalSqrt => "rsqrt.approx.f32".to_owned(),
         };

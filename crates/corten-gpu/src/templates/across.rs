@@ -3,8 +3,7 @@
 use corten_ir::{Binary, DType};
 
 use super::scalar::binary;
-use crate::lang::nvidia::{WARP, shuffle};
-use crate::lang::{Array, Val, barrier, target, thread};
+use crate::lang::{Array, Operation, Val, barrier, target, thread};
 
 /// `members` threads whose numbers are `stride` apart, in a block of `block`. The first two are powers of two.
 #[derive(Clone, Copy)]
@@ -25,9 +24,10 @@ impl Team {
         if self.members == 1 {
             return values.to_vec();
         }
-        let can_shuffle = self.stride < WARP && self.block.is_multiple_of(WARP) && values[0].dtype.size() == 4;
-        let (joined, values): (usize, Vec<Val>) = if can_shuffle && target().has_shuffles() {
-            (2, values.iter().map(|&value| binary(op, value, shuffle(value, self.stride))).collect())
+        let subgroup = target().subgroup;
+        let can_shuffle = self.stride < subgroup && self.block.is_multiple_of(subgroup) && values[0].dtype.size() == 4;
+        let (joined, values): (usize, Vec<Val>) = if can_shuffle {
+            (2, values.iter().map(|&value| binary(op, value, value.apply(Operation::Shuffle(self.stride)))).collect())
         } else {
             let team = Self { members: self.members.min(16), ..self };
             (team.members, team.through_memory(op, values))

@@ -65,14 +65,14 @@ impl Context<'_> {
 }
 
 /// `tilings` from the lowest estimated `cost` up.
-fn ranked<T>(tilings: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> f64) -> Vec<T> {
+pub fn ranked<T>(tilings: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> f64) -> Vec<T> {
     let mut priced: Vec<(f64, T)> = tilings.into_iter().map(|tiling| (cost(&tiling), tiling)).collect();
     priced.sort_by(|a, b| a.0.total_cmp(&b.0));
     priced.into_iter().map(|(_, tiling)| tiling).collect()
 }
 
 /// How many times two sizes differ by a factor of two.
-fn octaves(a: usize, b: usize) -> f64 {
+pub fn octaves(a: usize, b: usize) -> f64 {
     (a as f64 / b.max(1) as f64).log2().abs()
 }
 

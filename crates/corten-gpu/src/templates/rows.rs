@@ -128,6 +128,17 @@ pub struct Reduce {
     pub sink: Sink,
 }
 
+impl Reduce {
+    /// Into how many parts to cut the middle axis of `shape`, so that the whole device has work.
+    pub fn parts(shape: &[Dim; 3], context: &Context) -> usize {
+        let [outer, folded, inner] = shape.each_ref().map(|size| context.size(size));
+        // The elements of one result that a block should take at a time. Its other threads read across results.
+        let along = if inner == 1 { 1024 } else { 16 };
+        let parts = (4096 * context.target.units / (outer * inner * along)).min(folded / (8 * along));
+        if parts >= 4 { parts } else { 1 }
+    }
+}
+
 impl Template for Reduce {
     type Tiling = Tiling;
 

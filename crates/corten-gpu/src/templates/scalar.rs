@@ -8,7 +8,6 @@ use crate::lang::{Operation, Val, computed_as, is_approximate, math};
 pub fn can_compute(expr: &Expr) -> bool {
     use Unary::{Abs, Ceil, Floor, Neg, Not, Round, Sign, Sqrt};
     expr.terms().iter().all(|&(term, dtype)| match term {
-        _ if dtype.is_narrow() => false,
         Term::Unary(Neg | Abs | Sign | Not | Floor | Ceil | Round | Sqrt, _) => true,
         Term::Unary(..) | Term::Binary(Binary::Pow, ..) => dtype != DType::F64,
         _ => true,

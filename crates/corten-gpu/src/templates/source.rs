@@ -28,6 +28,8 @@ pub enum Source {
     Computed,
     Iota,
     Sizes(Vec<Dim>, DType),
+    /// One float that each call gives as its 32-bit words, the low one first.
+    Number(Vec<Dim>),
     /// A view of a tensor that has `count` elements.
     View {
         of: Box<Source>,
@@ -106,7 +108,7 @@ impl Source {
             | Self::Gather { of, .. }
             | Self::Resample { of, .. }
             | Self::Patches { of, .. } => of.bytes_read(),
-            Self::Computed | Self::Iota | Self::Sizes(..) => 0,
+            Self::Computed | Self::Iota | Self::Sizes(..) | Self::Number(_) => 0,
         }
     }
 
@@ -157,6 +159,10 @@ impl Source {
                 let sizes = sizes.iter().map(|size| size.typed(dtype)).enumerate();
                 sizes.fold(Val::zero(dtype), |rest, (number, size)| position.equals(number).select(size, rest))
             }
+            Self::Number(words) => match &words[..] {
+                [low, high] => ((index(high).cast(DType::U64) << 32) | index(low).cast(DType::U64)).bitcast(DType::F64),
+                words => index(&words[0]).bitcast(DType::F32),
+            },
             Self::View { of, layout, count } => of.evaluate(&through(at, &layout.coalesce(), count), guard, computed),
             Self::Map(expr, inputs) => scalar::evaluate(expr, |number| inputs[number].evaluate(at, guard, computed)),
             Self::Pad { of, inner, outer, before, mode } => {

@@ -9,6 +9,8 @@ use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use parking_lot::Mutex;
 
+use crate::device::Process;
+
 const OLDEST_DRIVER: i32 = 12_010;
 
 pub fn check(status: CUresult) -> Result<()> {
@@ -36,7 +38,7 @@ pub fn synchronize(stream: sys::CUstream) -> Result<()> {
 
 /// The CUDA version of the driver, such as 12040, and its number of cards.
 pub fn start() -> Result<(i32, usize)> {
-    static STARTED: OnceLock<(u32, Result<(i32, usize)>)> = OnceLock::new();
+    static STARTED: OnceLock<(Process, Result<(i32, usize)>)> = OnceLock::new();
     // SAFETY: the library is NVIDIA's, it is called only if present, and the pointers are to live integers.
     let start = || unsafe {
         ensure!(sys::is_culib_present(), Backend, "NVIDIA's driver (libcuda) is not installed, or not visible here");
@@ -46,10 +48,8 @@ pub fn start() -> Result<(i32, usize)> {
         check(sys::cuInit(0))?;
         Ok((version, output(0, |count| sys::cuDeviceGetCount(count))? as usize))
     };
-    let (process, started) = STARTED.get_or_init(|| (std::process::id(), start()));
-    let is_forked = started.is_ok() && *process != std::process::id();
-    ensure!(!is_forked, Backend, "CUDA cannot be used in a process forked from one that has used it: spawn instead");
-    started.clone()
+    let (process, started) = STARTED.get_or_init(|| (Process::current(), start()));
+    started.clone().and_then(|started| process.ensure_current().map(|()| started))
 }
 
 /// A card's primary context, which other libraries share. It stays for as long as the process.

@@ -66,31 +66,13 @@ impl Cuda {
             text.parse().map_err(|_| error!(Input, "CORTEN_CUDA_CAPABILITY is {text:?}, not a number such as 80"))
         });
         let capability = capability.min(ceiling.transpose()?.unwrap_or(u32::MAX));
-        let target = Target {
-            units: card.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            threads: card.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-            shared_bytes: card.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            capability: Some(capability),
-            has_f64: true,
-        };
+        let units = card.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let target =
+            Target::nvidia(capability, units, card.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?);
         let (major, minor) = (driver_version / 1000, driver_version % 1000 / 10);
         let identity = format!("{}, sm_{capability}, driver for CUDA {major}.{minor}", card.name()?);
         let (stream, staging) = (Arc::new(Owned::stream(card, true)?), Owned::pinned_memory(card, STAGING_BYTES)?);
         Ok(Self { card, driver_version, capability, target, identity, stream, staging: Mutex::new((staging, 0)) })
-    }
-}
-
-impl Device for Cuda {
-    fn target(&self) -> &Target {
-        &self.target
-    }
-
-    fn identity(&self) -> &str {
-        &self.identity
-    }
-
-    fn print(&self, kernel: &Kernel) -> String {
-        ptx::print(kernel, self.capability)
     }
 
     fn assemble(&self, source: &str) -> Result<Vec<u8>> {
@@ -120,8 +102,27 @@ impl Device for Cuda {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         assembled.map_err(|error| error.within(format_args!("assembling a kernel {log}")))
     }
+}
 
-    fn load(&self, binary: &[u8], kernel: &Kernel) -> Result<Resource> {
+impl Device for Cuda {
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn print(&self, kernel: &Kernel) -> String {
+        ptx::print(kernel, self.capability)
+    }
+
+    fn compile(&self, source: &str, kernel: &Kernel) -> Result<(Resource, Vec<u8>)> {
+        let binary = self.assemble(source)?;
+        Ok((self.load(&binary, source, kernel)?, binary))
+    }
+
+    fn load(&self, binary: &[u8], _: &str, kernel: &Kernel) -> Result<Resource> {
         let name = CString::new(Kernel::NAME).expect("the name has no null bytes");
         // SAFETY: the binary comes from `assemble`, and if it was cached, its checksum has been verified.
         self.card.enter(|| unsafe {
@@ -181,6 +182,11 @@ impl Device for Cuda {
             }
             Ok(())
         })
+    }
+
+    fn finish(&self) -> Result<()> {
+        // This model's stream is ordered with the default one.
+        self.card.enter(|| synchronize(ptr::null_mut()))
     }
 
     fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {

@@ -58,10 +58,7 @@ impl Replay {
             // Older drivers cannot keep the overlap in a graph.
             overlaps: cuda.target.overlaps_kernels() && cuda.driver_version >= 12_030,
             port_users: launches.iter().enumerate().flat_map(ports).collect(),
-            can_fault: launches
-                .iter()
-                .flat_map(|launch| &launch.arguments)
-                .any(|argument| matches!(argument, Argument::Fault)),
+            can_fault: launches.iter().any(Launch::can_fault),
             launches,
             fault: Owned::pinned_memory(cuda.card, 16)?,
             has_run: false,

@@ -4,6 +4,7 @@
 //! both operands, wherever the instruction thinks they belong. That leaves room for any arithmetic on the way.
 
 use corten_ir::DType;
+use serde::{Deserialize, Serialize};
 
 use super::fragments::{Fragment, GROUP, LANES, PACKED_DEPTH, interleave, packed_row, total};
 use super::{Product, Right, Sizes, overlapped};
@@ -25,7 +26,8 @@ const IN_FLIGHT: usize = 96;
 /// Vectors whose epilogues load together.
 const BATCH: usize = 8;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Tiling {
     /// The bands of rows and the groups of columns that each warp computes.
     bands: usize,

@@ -6,6 +6,7 @@ mod plain;
 mod wgmma;
 
 use corten_ir::{DType, Dim};
+use serde::{Deserialize, Serialize};
 
 pub use fragments::{PACKED_DEPTH, PACKED_SLACK, interleave, packed_columns};
 
@@ -21,6 +22,9 @@ pub struct Product {
     pub rows: Dim,
     pub columns: Dim,
     pub depth: Dim,
+    /// Blocks share out the depth in so many parts, whose sums lie side by side in each row of the result. Tensor cores
+    /// take only one.
+    pub parts: Dim,
     pub dtype: DType,
     /// The type in which tensor cores are to multiply.
     pub half: Option<DType>,
@@ -40,14 +44,16 @@ pub enum Right {
     Packed(Stored),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Tiling {
     Plain(plain::Tiling),
     Mma(mma::Tiling),
+    #[serde(skip)]
     Wgmma(wgmma::Tiling),
 }
 
-/// A product's sizes in one call.
+/// A product's sizes in one call. Each part of the depth counts as a product of the batch.
 #[derive(Clone, Copy)]
 struct Sizes {
     batch: usize,
@@ -64,6 +70,33 @@ fn overlapped(cycles: &[f64]) -> f64 {
 }
 
 impl Product {
+    fn sizes(&self, context: &Context) -> Sizes {
+        let [batch, rows, columns, depth, parts] =
+            [&self.batch, &self.rows, &self.columns, &self.depth, &self.parts].map(|size| context.size(size));
+        Sizes { batch: batch * parts, rows: context.decisive.unwrap_or(rows), columns, depth: depth.div_ceil(parts) }
+    }
+
+    /// The tilings worth trying, and the cycles that each is likely to take.
+    pub fn priced_tilings(&self, context: &Context) -> Vec<(Tiling, f64)> {
+        let (sizes, target) = (self.sizes(context), context.target);
+        if self.half.is_none() {
+            let price = |tiling: plain::Tiling| (Tiling::Plain(tiling), tiling.cycles(self, sizes, target));
+            return plain::tilings(self, sizes, target).into_iter().map(price).collect();
+        }
+        let direct =
+            mma::tilings(sizes).into_iter().map(|tiling| (Tiling::Mma(tiling), tiling.cycles(self, sizes, target)));
+        let price = |tiling: wgmma::Tiling| (Tiling::Wgmma(tiling), tiling.cycles(self, sizes, target));
+        direct.chain(wgmma::tilings(self, sizes, target).into_iter().map(price)).collect()
+    }
+
+    /// Whether a kernel can be made of a tiling that comes from elsewhere.
+    pub fn admits(&self, tiling: &Tiling, context: &Context) -> bool {
+        match tiling {
+            Tiling::Plain(tiling) => self.half.is_none() && tiling.fits(self, context.target),
+            _ => self.tilings(context).contains(tiling),
+        }
+    }
+
     fn has_residual(&self) -> bool {
         self.sink.epilogue.bytes_read() > 0 && !self.rows.is(1)
     }
@@ -84,21 +117,7 @@ impl Template for Product {
     type Tiling = Tiling;
 
     fn tilings(&self, context: &Context) -> Vec<Tiling> {
-        let [batch, rows, columns, depth] =
-            [&self.batch, &self.rows, &self.columns, &self.depth].map(|size| context.size(size));
-        let (sizes, target) = (Sizes { batch, rows: context.decisive.unwrap_or(rows), columns, depth }, context.target);
-        let tilings: Vec<Tiling> = match self.half {
-            None => plain::tilings(self, sizes, target).into_iter().map(Tiling::Plain).collect(),
-            Some(_) => {
-                let direct = mma::tilings(sizes).into_iter().map(Tiling::Mma);
-                direct.chain(wgmma::tilings(self, sizes, target).into_iter().map(Tiling::Wgmma)).collect()
-            }
-        };
-        ranked(tilings, |tiling| match tiling {
-            Tiling::Plain(tiling) => tiling.cycles(sizes, target),
-            Tiling::Mma(tiling) => tiling.cycles(self, sizes, target),
-            Tiling::Wgmma(tiling) => tiling.cycles(self, sizes, target),
-        })
+        ranked(self.priced_tilings(context), |&(_, cycles)| cycles).into_iter().map(|(tiling, _)| tiling).collect()
     }
 
     fn trace(&self, tiling: &Tiling) -> Geometry {

@@ -17,7 +17,7 @@ const BAND: usize = 64;
 const GROUP_THREADS: usize = 4 * WARP;
 const ROW_BYTES: usize = 2 * PACKED_DEPTH;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     /// Groups of four warps, each with its own rows of the tile.
     groups: usize,
