@@ -229,6 +229,8 @@ impl Steps {
             self.tuner.observe(self.steps.iter().map(|step| step.variant(symbols).choice).zip(sequence.time(&ports)?));
         }
         if let Some(watch) = watch {
+            // The rest of the run itself is part of the call's time.
+            self.device.finish()?;
             watch.on_device(&mut || sequence.time(&ports))?;
         }
         drop(bound);

@@ -287,6 +287,9 @@ impl Sequence for Replay {
         let (mut clocks, mut samples) = (vec![0u64; count + 1], vec![Vec::new(); count]);
         let on_card = Owned::device_memory(self.card, 8 * clocks.len())?;
         self.card.enter(|| {
+            // Kernels only raise the clocks, so what the memory held before would win.
+            // SAFETY: the memory has this many bytes, and the graph's stream waits for the default one.
+            check(unsafe { sys::cuMemsetD8_v2(on_card.handle, 0, 8 * clocks.len()) })?;
             let graph = self.capture(ports, Some(on_card.handle))?;
             for _ in 0..SAMPLES {
                 self.start(&graph, self.stream.pointer())?;
