@@ -107,7 +107,9 @@ pub(super) struct Graphs {
 
 impl Graphs {
     pub fn decode(section: Arc<dyn Memory>, files: Vec<Arc<dyn Memory>>) -> Option<(Vec<Description>, Self)> {
-        let ((descriptions, index), records) = postcard::take_from_bytes(section.bytes()).ok()?;
+        let ((descriptions, index), records) = postcard::take_from_bytes::<(_, Index)>(section.bytes()).ok()?;
+        // With no graphs, the source is better parsed at once, while other threads check the file.
+        index.entries.first()?;
         let first_record = section.size() - records.len();
         Some((descriptions, Self { index, section, first_record, files, is_abandoned: AtomicBool::new(false) }))
     }
