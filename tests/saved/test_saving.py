@@ -109,6 +109,7 @@ def test_sizes_that_depend_on_data():
     [
         "lc0/maia-1900.pb.gz",
         "lc0/synthetic/bt4_like.pb.gz",
+        "tflite/derived_resnet8_int16x8.tflite",
         "tflite/ssd_mobilenet_v1_coco_uint8.tflite",
         "tflite/tflm_dtln_lstm_int8.tflite",
         "tflite/tflm_keyword_svdf_int8.tflite",
