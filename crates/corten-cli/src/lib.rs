@@ -5,14 +5,17 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "tools")]
 mod accuracy;
 mod bench;
 #[cfg(feature = "lc0")]
 mod chess;
+#[cfg(feature = "tools")]
 mod compare;
 mod convert;
 mod inspect;
 mod open;
+#[cfg(feature = "tools")]
 mod profile;
 mod ranking;
 mod run;
@@ -50,8 +53,11 @@ enum Command {
     Run(run::Command),
     Bench(bench::Command),
     Inspect(inspect::Command),
+    #[cfg(feature = "tools")]
     Profile(profile::Command),
+    #[cfg(feature = "tools")]
     Compare(compare::Command),
+    #[cfg(feature = "tools")]
     Accuracy(accuracy::Command),
     #[cfg(feature = "gpu")]
     Tune(tune::Subject),
@@ -86,8 +92,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(command) => print(command.execute(), json),
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
+        #[cfg(feature = "tools")]
         Command::Profile(command) => print(command.execute(), json),
+        #[cfg(feature = "tools")]
         Command::Compare(command) => print(command.execute().inspect(|report| passed = report.passed), json),
+        #[cfg(feature = "tools")]
         Command::Accuracy(command) => print(command.execute(), json),
         Command::Doctor => print(doctor::doctor().inspect(|report| passed = report.passed()), json),
         Command::Completions { shell } => {
