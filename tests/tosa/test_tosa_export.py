@@ -125,6 +125,6 @@ def test_command(tmp_path):
     report = reported("convert", path, tmp_path / "out.tosa", "--dim", "rows=5")
     assert [entry["shape"] for entry in report["inputs"]] == [[5, 3], [5, 3]]
     assert report["bytes"] == (tmp_path / "out.tosa").stat().st_size
-    assert "must end in .tosa" in refused("convert", path, tmp_path / "out.bin")
+    assert "must end in .corten or .rs or .tosa" in refused("convert", path, tmp_path / "out.bin")
     path = path.rename(tmp_path / "model.tosa")
     assert "will not be written over" in refused("convert", path, path)
