@@ -69,3 +69,9 @@ def test_the_answers_are_the_hosts(firmware, name, most_flash, most_ram):
     flash = flash_bytes((TARGET / "release/cortex-m-example").read_bytes())
     print(f"{name}: {flash=} {buffer=} {ram=} instructions={int(runs[0][1]) * INSTRUCTIONS_PER_TICK}")
     assert flash <= most_flash * 1024 and ram <= most_ram * 1024
+
+
+def test_the_example_passes_clippy(firmware):
+    call("convert", shared("tflite/tiny_kws_int8.tflite"), firmware / "src/model.rs")
+    clippy = [CROSS, "cargo", "clippy", "--quiet", "--release", "--locked", "-Zbuild-std=core", "--", "-Dwarnings"]
+    subprocess.run(clippy, cwd=firmware, check=True, timeout=1200)

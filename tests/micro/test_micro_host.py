@@ -91,7 +91,8 @@ def ran(tmp_path_factory):
     (folder / "Cargo.toml").write_text(MANIFEST)
     shutil.copy(Path(__file__).with_name("harness.rs"), folder)
     environment = os.environ | {"RUSTFLAGS": "-Dwarnings", "CARGO_TARGET_DIR": str(folder / "target")}
-    subprocess.run(["cargo", "run", "--quiet"], cwd=folder, env=environment, check=True)
+    for action in ("clippy", "run"):
+        subprocess.run(["cargo", action, "--quiet"], cwd=folder, env=environment, check=True)
     shutil.rmtree(folder / "target")
     return converted
 
