@@ -24,10 +24,11 @@ from pathlib import Path
 from threading import Barrier, Lock
 from typing import Any
 
+import wide
 import zoo
 
 # timm's ViT: under graph capture the transformers one falls off its fast attention path, a handicap to the peer.
-CASES = zoo.CASES | {"vit_b16": zoo.timm_model("vit_base_patch16_224")}
+CASES = wide.CASES | zoo.CASES | {"vit_b16": zoo.timm_model("vit_base_patch16_224")}
 DEFAULT = [f"{name}:{batch}" for name in ("resnet50", "efficientnet_b0", "vit_b16", "bert_base") for batch in (1, 64)]
 
 
