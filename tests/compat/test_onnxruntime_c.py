@@ -29,9 +29,13 @@ def test_the_ort_crate_is_told_the_same_by_both_libraries(tmp_path):
 
     def transcript(library):
         environment = os.environ | {"ORT_DYLIB_PATH": str(library)}
-        done = subprocess.run(
-            target / "debug/ort-client", cwd=tmp_path, env=environment, capture_output=True, timeout=60
-        )
+        # On a busy machine, the real library's thread pool now and then fails one of its own assertions.
+        for _ in range(3 if library == REAL else 1):
+            done = subprocess.run(
+                target / "debug/ort-client", cwd=tmp_path, env=environment, capture_output=True, timeout=60
+            )
+            if b"ThreadPoolProfiler" not in done.stderr:
+                break
         assert done.returncode == 0, done.stderr.decode()
         assert (b"Corten" in done.stderr) == (library != REAL)
         return done.stdout.decode().splitlines()
