@@ -3,11 +3,20 @@
 //! The left operand is never packed: each of its elements is broadcast from where it lies. The right operand is a
 //! panel a few vectors wide, read front to back.
 
+mod left;
+mod panel;
+mod prefetch;
+
 use half::{bf16, f16};
 
+pub(super) use self::left::{Left, Padding};
+use self::panel::Stored;
+pub(super) use self::panel::{Format, Panel};
+pub(super) use self::prefetch::Prefetch;
+use self::prefetch::turns;
 use super::epilogue::Sink;
-use crate::ptr::{Ptr, Rows};
-use crate::simd::{MOST_LANES, Simd, Vector, lanes};
+use crate::ptr::Ptr;
+use crate::simd::{MOST_LANES, Simd, lanes};
 
 /// Rows in a tile of the full panel width. Callers cut their rows at multiples of this.
 pub(super) const TILE_ROWS: usize = 6;
@@ -18,200 +27,7 @@ pub(super) const PASS_DEPTH: usize = 768;
 /// Columns in the widest panel of any instruction set.
 pub(super) const WIDEST_PANEL: usize = 64;
 
-/// How a panel stores its numbers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Format {
-    F32,
-    BF16,
-    F16,
-    /// Rounded to `bfloat16`, with two steps in the place of each `float32`. The left operand must be so too.
-    Pairs,
-}
-
-impl Format {
-    pub fn size(self) -> usize {
-        if matches!(self, Self::F32 | Self::Pairs) { 4 } else { 2 }
-    }
-}
-
-/// The left operand. Element `step` of tap `tap` in row `row` is at `rows[row] + taps[tap] + step * stride`.
-#[derive(Clone, Copy)]
-pub(super) struct Left<'a> {
-    pub start: Ptr<f32>,
-    pub rows: &'a [isize],
-    pub taps: &'a [isize],
-    pub depth: usize,
-    pub stride: isize,
-    pub padding: Padding<'a>,
-    /// Whether the whole product has one row. It then rounds in a way of its own, which threads must not choose.
-    pub is_lone: bool,
-}
-
-impl<'a> Left<'a> {
-    /// Each row is one run of `depth` elements.
-    #[inline(always)]
-    pub fn of_runs(start: Ptr<f32>, rows: &'a [isize], depth: usize) -> Self {
-        Self { start, rows, taps: &[0], depth, stride: 1, padding: Padding::default(), is_lone: false }
-    }
-}
-
-/// The taps of each row that are read as zeros, a bit for each. Their steps are adjacent.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Padding<'a> {
-    /// Empty if there are none.
-    pub masks: &'a [u64],
-    pub first_tap: usize,
-}
-
-impl Padding<'_> {
-    /// Without the first `rows` and `taps`.
-    #[inline(always)]
-    pub fn skip(self, rows: usize, taps: usize) -> Self {
-        Self { masks: self.masks.get(rows..).unwrap_or_default(), first_tap: self.first_tap + taps }
-    }
-
-    #[inline(always)]
-    pub fn covers(self, row: usize, tap: usize) -> bool {
-        self.masks.get(row).is_some_and(|mask| mask >> (self.first_tap + tap) & 1 == 1)
-    }
-}
-
 static ZEROS: [f32; PASS_DEPTH] = [0.0; PASS_DEPTH];
-
-/// The right operand: one row per step of each tap, of `columns` numbers padded to whole vectors.
-#[derive(Clone, Copy)]
-pub(super) struct Panel {
-    pub start: Ptr<u8>,
-    pub format: Format,
-    pub columns: usize,
-}
-
-impl Panel {
-    #[inline(always)]
-    pub fn of(start: Ptr<f32>, columns: usize) -> Self {
-        Self { start: start.cast(), format: Format::F32, columns }
-    }
-
-    #[inline(always)]
-    pub fn row_bytes<S: Simd>(self) -> usize {
-        self.columns.next_multiple_of(S::LANES) * self.format.size()
-    }
-
-    /// The first `rows` as `float32`: where they are, or else copied to `spare`.
-    ///
-    /// # Safety
-    /// The panel has that many rows, and `spare` has room for them.
-    pub unsafe fn widened<S: Simd>(self, simd: S, rows: usize, spare: Ptr<f32>) -> Self {
-        unsafe fn widen<S: Simd, T: Stored>(simd: S, from: Ptr<T>, to: Ptr<f32>, vectors: usize) {
-            simd.enter(
-                #[inline(always)]
-                move || {
-                    for vector in 0..vectors {
-                        // SAFETY: the caller's promise.
-                        unsafe { T::load(simd, from.add(vector * S::LANES)).store(to.add(vector * S::LANES)) };
-                    }
-                },
-            );
-        }
-        let vectors = rows * self.columns.div_ceil(S::LANES);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.format {
-                Format::F32 | Format::Pairs => return self,
-                Format::BF16 => widen::<S, bf16>(simd, self.start.cast(), spare, vectors),
-                Format::F16 => widen::<S, f16>(simd, self.start.cast(), spare, vectors),
-            }
-        }
-        Self::of(spare, self.columns)
-    }
-
-    /// Rounds the first `rows` of a `float32` panel to [`Format::Pairs`], in place.
-    ///
-    /// # Safety
-    /// The processor multiplies `bfloat16`. The panel has that many rows, and is this thread's to write.
-    pub unsafe fn rounded<S: Simd>(self, simd: S, rows: usize) -> Self {
-        let width = self.columns.next_multiple_of(S::LANES);
-        let numbers = Rows::dense(self.start.cast::<f32>(), width);
-        simd.enter(
-            #[inline(always)]
-            // SAFETY: the caller's promise.
-            move || unsafe {
-                for pair in 0..rows.div_ceil(2) {
-                    for at in (0..width / S::LANES).map(|vector| vector * S::LANES) {
-                        let has_second = 2 * pair + 1 < rows;
-                        let second = if has_second { simd.load(numbers.at(2 * pair + 1, at)) } else { simd.splat(0.0) };
-                        simd.pair_bf16(simd.load(numbers.at(2 * pair, at)), second).store(numbers.at(pair, at));
-                    }
-                }
-            },
-        );
-        Self { format: Format::Pairs, ..self }
-    }
-
-    /// The panel without its first `rows`.
-    #[inline(always)]
-    pub fn skip<S: Simd>(self, rows: usize) -> Self {
-        Self { start: self.start.add(rows * self.row_bytes::<S>()), ..self }
-    }
-}
-
-/// Memory to bring into cache during a product, `step` bytes at a time.
-#[derive(Clone, Copy)]
-pub(super) struct Prefetch {
-    start: Ptr<u8>,
-    step: usize,
-}
-
-impl Prefetch {
-    /// Advances by `bytes` in every `turns`, or by a cache line each turn if that is less.
-    #[inline(always)]
-    pub fn spread(start: Ptr<u8>, bytes: usize, turns: usize) -> Self {
-        Self { start, step: bytes.div_ceil(turns.max(1)).min(64) }
-    }
-
-    /// Spreads a panel like `next` over the tiles of `rows` rows by `current`.
-    #[inline(always)]
-    pub fn panel<S: Simd>(current: Panel, next: Panel, rows: usize) -> Self {
-        match rows.div_ceil(tile_rows::<S>(next.columns)) {
-            // A lone tile reads its panel as fast as it can come, which is fastest as one stream a page ahead.
-            1 => Self::spread(current.start.add(4096), current.row_bytes::<S>(), turns(rows, current.row_bytes::<S>())),
-            tiles => Self::spread(next.start, next.row_bytes::<S>(), turns(TILE_ROWS, 0) * tiles),
-        }
-    }
-
-    #[inline(always)]
-    pub fn advance(&mut self, turns: usize) {
-        for _ in 0..turns {
-            self.start.prefetch();
-            self.start = self.start.add(self.step);
-        }
-    }
-
-    /// Advances by this many `turns` with fewer `prefetches`.
-    #[inline(always)]
-    fn leap(&mut self, turns: usize, prefetches: usize) {
-        for _ in 0..prefetches {
-            self.start.prefetch();
-            self.start = self.start.add(turns / prefetches * self.step);
-        }
-    }
-
-    #[inline(always)]
-    pub fn nothing(near: Panel) -> Self {
-        Self { start: near.start, step: 0 }
-    }
-}
-
-/// How often a tile prefetches in each step. A low one must keep up with the lines that it reads.
-#[inline(always)]
-fn turns(rows: usize, row_bytes: usize) -> usize {
-    if rows <= 4 { row_bytes.div_ceil(64) } else { 2 }
-}
-
-#[inline(always)]
-fn tile_rows<S: Simd>(columns: usize) -> usize {
-    if columns.div_ceil(S::LANES) == S::PANEL_VECTORS { TILE_ROWS } else { 8 }
-}
 
 /// Stores `left × panel` into `sink`, and moves `prefetch` on.
 ///
@@ -230,43 +46,6 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, left: &Left, panel: Panel, sink:
         }
     }
 }
-
-trait Stored: Copy {
-    unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V;
-
-    #[inline(always)]
-    unsafe fn accumulate<S: Simd>(_: S, sum: S::V, a: S::V, b: S::V) -> S::V {
-        a.mul_add(b, sum)
-    }
-}
-
-impl Stored for [bf16; 2] {
-    #[inline(always)]
-    unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V {
-        // SAFETY: the caller's promise.
-        unsafe { simd.load(from.cast()) }
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate<S: Simd>(simd: S, sum: S::V, a: S::V, b: S::V) -> S::V {
-        // SAFETY: a panel of pairs could be made, so the processor multiplies them.
-        unsafe { simd.dot_bf16(sum, a, b) }
-    }
-}
-
-macro_rules! stored {
-    ($($number:ty: $load:ident),+) => {$(
-        impl Stored for $number {
-            #[inline(always)]
-            unsafe fn load<S: Simd>(simd: S, from: Ptr<Self>) -> S::V {
-                // SAFETY: the caller's promise.
-                unsafe { simd.$load(from) }
-            }
-        }
-    )+};
-}
-
-stored!(f32: load, bf16: load_bf16, f16: load_f16);
 
 #[derive(Clone, Copy)]
 struct Product<'a> {
