@@ -12,6 +12,7 @@ pub mod layers;
 #[cfg(feature = "lc0")]
 pub mod lc0;
 mod lookalikes;
+mod lowering;
 #[cfg(feature = "onnx")]
 pub mod onnx;
 #[cfg(any(feature = "onnx", feature = "paddle"))]

@@ -18,22 +18,3 @@ pub mod shapes;
 pub mod strided;
 pub mod transposed;
 pub mod windows;
-
-use corten_ir::Value;
-
-/// What a lowering returns: one value or a list of them.
-pub(crate) trait Results {
-    fn into_list(self) -> Vec<Value>;
-}
-
-impl Results for Value {
-    fn into_list(self) -> Vec<Value> {
-        vec![self]
-    }
-}
-
-impl Results for Vec<Value> {
-    fn into_list(self) -> Vec<Value> {
-        self
-    }
-}

@@ -12,33 +12,6 @@ use crate::layers::shapes;
 /// What a name holds.
 pub type Item = corten_ir::Item<Value>;
 
-/// An operator's results. A lowering may return anything that converts to them.
-pub struct Results(Vec<Item>);
-
-impl From<Value> for Results {
-    fn from(value: Value) -> Self {
-        Self(vec![Item::Tensor(value)])
-    }
-}
-
-impl From<Item> for Results {
-    fn from(item: Item) -> Self {
-        Self(vec![item])
-    }
-}
-
-impl From<Vec<Value>> for Results {
-    fn from(values: Vec<Value>) -> Self {
-        Self(values.into_iter().map(Item::Tensor).collect())
-    }
-}
-
-impl From<Vec<Item>> for Results {
-    fn from(items: Vec<Item>) -> Self {
-        Self(items)
-    }
-}
-
 /// Loops are unrolled, so one that never ends must be stopped.
 const MOST_LOWERED: usize = 1 << 20;
 
@@ -80,7 +53,7 @@ impl Scope {
     }
 
     fn lower(&self, graph: &mut Graph, node: &Node) -> Result<()> {
-        let mut results = (node.lowering)(graph, &Call { node, scope: self })?.0.into_iter();
+        let mut results = (node.lowering)(graph, &Call { node, scope: self })?.into_iter();
         for (number, slot) in node.outputs.iter().enumerate() {
             match (slot, results.next()) {
                 (Some(slot), Some(result)) => {

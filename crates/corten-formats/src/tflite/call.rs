@@ -8,21 +8,6 @@ use super::scope::Scope;
 use crate::flatbuffer::Options;
 use crate::layers::{searching, shapes};
 
-/// An operator's results. Each is then converted to the type that the file declares, and quantised if it is real.
-pub struct Results(pub Vec<Value>);
-
-impl From<Value> for Results {
-    fn from(value: Value) -> Self {
-        Self(vec![value])
-    }
-}
-
-impl From<Vec<Value>> for Results {
-    fn from(values: Vec<Value>) -> Self {
-        Self(values)
-    }
-}
-
 /// One node's inputs and options.
 pub struct Call<'a> {
     pub options: &'a Options,

@@ -83,7 +83,7 @@ impl<'a> Scope<'a> {
         let read = |input: &Option<usize>| input.map(|at| self.read(graph, &specs[at], values[at])).transpose();
         let inputs = node.inputs.iter().map(read).collect::<Result<_>>()?;
         let results =
-            (node.operator.lowering)(graph, &Call { options: &node.options, scope: self, node, specs, inputs })?.0;
+            (node.operator.lowering)(graph, &Call { options: &node.options, scope: self, node, specs, inputs })?;
         ensure!(
             results.len() >= node.outputs.len(),
             Model,

@@ -7,7 +7,7 @@ macro_rules! layers {
             code: $code,
             name: $name,
             fields: layers!(@fields $($fields)?),
-            lowering: |graph, op| super::apply($lowering, graph, op),
+            lowering: |graph, op| crate::lowering::apply($lowering, graph, op),
         },)+];
     };
     (@fields) => { &[] };
@@ -25,7 +25,6 @@ use corten_ir::{Graph, Result, Value};
 
 use super::call::Call;
 use crate::flatbuffer::Field;
-use crate::layers::Results;
 
 const CONSTANT: u8 = 5;
 pub const DEPTHWISE: u8 = 7;
@@ -59,14 +58,6 @@ impl Kind {
     pub fn has_origins(&self) -> bool {
         matches!(self.name, "Concat" | "Merger" | "Splitter")
     }
-}
-
-fn apply<R: Results>(
-    lowering: impl Fn(&mut Graph, &Call) -> Result<R>,
-    graph: &mut Graph,
-    op: &Call,
-) -> Result<Vec<Value>> {
-    lowering(graph, op).map(R::into_list)
 }
 
 pub fn find(code: u8) -> Option<&'static Kind> {

@@ -4,7 +4,7 @@
 macro_rules! operators {
     ($($name:literal => $lowering:expr,)+) => {
         pub(super) const OPERATORS: &[(&str, super::Lowering)] =
-            &[$(($name, |graph, op| super::apply($lowering, graph, op)),)+];
+            &[$(($name, |graph, op| crate::lowering::apply($lowering, graph, op)),)+];
     };
 }
 
@@ -37,11 +37,11 @@ use std::sync::LazyLock;
 
 use corten_ir::{Graph, Result};
 
-use super::call::{Call, Results};
+use super::call::{Call, Item};
 use super::model::Attribute;
 use super::tensors;
 
-pub type Lowering = fn(&mut Graph, &Call) -> Result<Results>;
+pub type Lowering = fn(&mut Graph, &Call) -> Result<Vec<Item>>;
 
 /// Operators outside the standard domain are named `domain.Name`.
 const FAMILIES: &[(&str, &[(&str, Lowering)])] = &[
@@ -69,14 +69,6 @@ const FAMILIES: &[(&str, &[(&str, Lowering)])] = &[
     ("Control flow", control::OPERATORS),
     ("Sequences and optionals", sequences::OPERATORS),
 ];
-
-fn apply<R: Into<Results>>(
-    lowering: impl Fn(&mut Graph, &Call) -> Result<R>,
-    graph: &mut Graph,
-    op: &Call,
-) -> Result<Results> {
-    lowering(graph, op).map(Into::into)
-}
 
 pub fn find(domain: &str, name: &str) -> Option<Lowering> {
     static BY_NAME: LazyLock<HashMap<(&str, &str), Lowering>> = LazyLock::new(|| {

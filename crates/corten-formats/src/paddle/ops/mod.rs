@@ -6,7 +6,7 @@ macro_rules! operators {
         pub(super) const OPERATORS: &[super::Operator] = &[$(super::Operator {
             names: $names,
             signature: $signature,
-            lower: |graph, op| super::apply($lowering, graph, op),
+            lower: |graph, op| crate::lowering::apply($lowering, graph, op),
         },)+];
     };
 }
@@ -29,7 +29,6 @@ use std::sync::LazyLock;
 use corten_ir::{Graph, Result, Value};
 
 use super::call::Call;
-use crate::layers::Results;
 
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic and logic", arithmetic::OPERATORS),
@@ -63,14 +62,6 @@ impl Operator {
     pub fn usual_name<'a>(&self, name: &'a str) -> &'a str {
         self.arguments().find_map(|(usual, mut all)| all.any(|own| own == name).then_some(usual)).unwrap_or(name)
     }
-}
-
-fn apply<R: Results>(
-    lowering: impl Fn(&mut Graph, &Call) -> Result<R>,
-    graph: &mut Graph,
-    op: &Call,
-) -> Result<Vec<Value>> {
-    lowering(graph, op).map(R::into_list)
 }
 
 fn all() -> impl Iterator<Item = (&'static str, &'static str, &'static Operator)> {

@@ -7,7 +7,7 @@ macro_rules! operators {
             code: $code,
             name: $name,
             fields: operators!(@fields $($fields)?),
-            lowering: |graph, op| super::apply($lowering, graph, op),
+            lowering: |graph, op| crate::lowering::apply($lowering, graph, op),
         },)+];
     };
     (@fields) => { &[] };
@@ -26,9 +26,9 @@ mod reductions;
 mod shapes;
 mod windows;
 
-use corten_ir::{Graph, Result};
+use corten_ir::{Graph, Result, Value};
 
-use super::call::{Call, Results};
+use super::call::Call;
 use crate::flatbuffer::Field;
 
 /// The code of the operators that go by their names.
@@ -38,7 +38,8 @@ pub struct Operator {
     pub code: i32,
     pub name: &'static str,
     pub fields: &'static [Field],
-    pub lowering: fn(&mut Graph, &Call) -> Result<Results>,
+    /// Each result is then converted to the type that the file declares, and quantised if it is real.
+    pub lowering: fn(&mut Graph, &Call) -> Result<Vec<Value>>,
 }
 
 const FAMILIES: &[(&str, &[Operator])] = &[
@@ -54,14 +55,6 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Detection", detection::OPERATORS),
     ("MediaPipe", mediapipe::OPERATORS),
 ];
-
-fn apply<R: Into<Results>>(
-    lowering: impl Fn(&mut Graph, &Call) -> Result<R>,
-    graph: &mut Graph,
-    op: &Call,
-) -> Result<Results> {
-    lowering(graph, op).map(Into::into)
-}
 
 /// The operator, or else its name for an error message.
 pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
