@@ -21,6 +21,7 @@ mod graph;
 mod guards;
 mod item;
 mod layout;
+pub mod limits;
 mod minifloat;
 mod op;
 mod polynomial;
