@@ -73,7 +73,7 @@ pub struct Graph {
     pub is_bit_exact: bool,
     /// Every symbol's value in the call being lowered. An unrolled loop has thousands, and as many siblings.
     pub(crate) symbols: Rc<Vec<i64>>,
-    pub(crate) oracle: Option<Oracle>,
+    pub oracle: Option<Oracle>,
 }
 
 impl Graph {
