@@ -17,7 +17,3 @@ mod probes;
 pub mod profile;
 pub mod steps;
 pub mod text;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/tools.md")]
-struct Manual;

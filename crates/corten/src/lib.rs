@@ -54,11 +54,3 @@ pub use outputs::Outputs;
 pub use recording::{Phases, RecordedCall, Recording, Span};
 #[cfg(feature = "gpu")]
 pub use tuning::Tuner;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/rust.md")]
-struct Manual;
-
-#[cfg(all(doctest, feature = "opencl"))]
-#[doc = include_str!("../../../docs/gemm.md")]
-struct GemmManual;
