@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 
 use crate::lowering::Lowering;
 use crate::pages::{Pages, Slab};
+use crate::ptr::Ptr;
 use crate::simd::Simd;
 use crate::simd::integers::IntegerSet;
 
@@ -111,6 +112,24 @@ struct Shared {
     slab: Slab,
     /// Arenas that no run is using. There are as many as runs have overlapped.
     idle_arenas: Mutex<Vec<Pages>>,
+}
+
+impl Shared {
+    /// Lends `work` an arena of at least so many bytes.
+    fn with_arena(&self, bytes: usize, work: impl FnOnce(Ptr<u8>) -> Result<()>) -> Result<()> {
+        let idle = self.idle_arenas.lock().pop().filter(|arena| arena.len() >= bytes);
+        let arena = idle.map_or_else(|| self.new_arena(bytes), Ok)?;
+        let outcome = work(arena.start());
+        self.idle_arenas.lock().push(arena);
+        outcome
+    }
+
+    fn new_arena(&self, bytes: usize) -> Result<Pages> {
+        // Untouched pages cost nothing, and spare the next longer input a new arena.
+        let arena = Pages::new(bytes.saturating_mul(2)).or_else(|_| Pages::new(bytes))?;
+        self.slab.promote_later(arena.first(bytes));
+        Ok(arena)
+    }
 }
 
 struct Cpu<S> {
