@@ -1,16 +1,14 @@
 //! Lays a program's temporary tensors out in one arena, and checks the result independently.
 
-use std::cmp::Reverse;
+mod search;
 
 use corten_ir::{Result, ensure, error};
+
+use self::search::Search;
 
 /// An arena is good enough if it is over its lower bound by no more than one part in so many.
 const SLACK: usize = 20;
 const CENTERED_SLACK: usize = 11;
-const MOST_MIDDLES: usize = 32;
-/// Every new input size pays for the search, so it is kept short.
-const MOST_ROUNDS: usize = 48;
-const MOST_RIVALRIES: usize = 1 << 18;
 
 /// Memory that is needed from the step that first writes it to the step that last reads it.
 #[derive(Clone, Copy, Debug)]
@@ -48,10 +46,13 @@ impl MemoryMap {
     /// Writing a line that a distant core has touched is many times slower than writing one's own. So blocks that reuse
     /// memory have their middles in the same place where there is room, and each half stays with its cores.
     pub fn for_threads(blocks: Vec<Block>, alignment: usize) -> Result<Self> {
-        match Arena::centered(&blocks, alignment) {
-            Some(arena) => Self::checked(blocks, arena, alignment),
-            None => Self::of(blocks, alignment),
-        }
+        let mut search = Search::new(&blocks, alignment);
+        let enough = search.bound_and(CENTERED_SLACK);
+        let arena = match search.centered(enough) {
+            Some(centered) if centered.bytes <= enough => centered,
+            _ => Arena::compact(&mut search, enough)?,
+        };
+        Self::checked(blocks, arena, alignment)
     }
 
     fn checked(blocks: Vec<Block>, arena: Arena, alignment: usize) -> Result<Self> {
@@ -61,83 +62,23 @@ impl MemoryMap {
 
     /// The most bytes that are live at once, which no arena can beat.
     pub fn lower_bound(&self) -> usize {
-        lower_bound(&self.blocks, self.alignment)
+        loads(&self.blocks, self.alignment).into_iter().max().unwrap_or(0)
     }
 }
 
 impl Arena {
     /// Places `blocks`, which are sorted by their first step, as near to the lower bound as a short search gets.
     pub fn plan(blocks: &[Block], alignment: usize) -> Result<Self> {
-        let best = Self::in_step_order(blocks, alignment)?;
-        let bound = lower_bound(blocks, alignment);
-        let enough = bound.saturating_add(bound / SLACK);
-        let searched = (best.bytes > enough).then(|| Self::search(blocks, alignment, enough, 0)).flatten();
+        let mut search = Search::new(blocks, alignment);
+        let enough = search.bound_and(SLACK);
+        Self::compact(&mut search, enough)
+    }
+
+    /// The order of the steps if that is small `enough`, and else the smallest that the search finds.
+    fn compact(search: &mut Search, enough: usize) -> Result<Self> {
+        let best = Self::in_step_order(search.blocks, search.alignment)?;
+        let searched = (best.bytes > enough).then(|| search.lowest(enough)).flatten();
         Ok(searched.filter(|searched| searched.bytes < best.bytes).unwrap_or(best))
-    }
-
-    fn centered(blocks: &[Block], alignment: usize) -> Option<Self> {
-        let bound = lower_bound(blocks, alignment);
-        let enough = bound.saturating_add(bound / CENTERED_SLACK);
-        Self::search(blocks, alignment, enough, MOST_MIDDLES).filter(|arena| arena.bytes <= enough)
-    }
-
-    /// The smallest arena of a few tries, which stop at one that is small `enough`.
-    fn search(blocks: &[Block], alignment: usize, enough: usize, middles: usize) -> Option<Self> {
-        let (rivals, mut best) = (rivals(blocks)?, None::<Self>);
-        let sizes = Vec::from_iter(blocks.iter().map(|block| block.bytes.next_multiple_of(alignment)));
-        let loads = loads(blocks, alignment);
-        // The hardest to fit go first: the largest, or the longest-lived of the busiest steps, or the earliest.
-        let busiest = |block: &Block| loads[block.first..=block.last].iter().copied().max().unwrap_or(0);
-        let mut orders = [(); 3].map(|()| Vec::from_iter(0..blocks.len()));
-        orders[0].sort_by_key(|&block| Reverse(sizes[block]));
-        orders[1].sort_by_cached_key(|&at| Reverse((busiest(&blocks[at]), blocks[at].last - blocks[at].first)));
-        for round in 0..MOST_ROUNDS {
-            let order = &mut orders[round % 3];
-            let arena = Self::in_order(order, &sizes, &rivals, (middles, alignment, enough));
-            if arena.bytes <= enough {
-                return Some(arena);
-            }
-            // Whatever sticks out moves half way to the front.
-            let fits = |block: usize| arena.offsets[block].saturating_add(sizes[block]) <= enough;
-            let rank = |(place, &block): (usize, &usize)| (if fits(block) { 2 * place + 1 } else { place }, block);
-            let mut ranked = Vec::from_iter(order.iter().enumerate().map(rank));
-            ranked.sort_by_key(|&(rank, _)| rank);
-            *order = ranked.into_iter().map(|(_, block)| block).collect();
-            best = best.into_iter().chain([arena]).min_by_key(|arena| arena.bytes);
-        }
-        best
-    }
-
-    /// Puts each block around one of the first few `middles` if it then ends by `enough`, and else in the lowest gap,
-    /// among those of its `rivals` that are placed already.
-    fn in_order(
-        order: &[usize],
-        sizes: &[usize],
-        rivals: &[Vec<usize>],
-        (most_middles, alignment, enough): (usize, usize, usize),
-    ) -> Self {
-        let mut arena = Self { offsets: vec![0; sizes.len()], bytes: 0 };
-        let (mut ends, mut taken, mut middles) = (vec![0; sizes.len()], Vec::new(), Vec::<usize>::new());
-        for &block in order {
-            let (size, half) = (sizes[block], sizes[block] / 2 / alignment * alignment);
-            taken.clear();
-            taken.extend(rivals[block].iter().map(|&rival| (arena.offsets[rival], ends[rival])));
-            taken.sort_unstable();
-            let next_gap = |start: usize| {
-                let pass =
-                    |start: usize, &(from, to)| if from < start.saturating_add(size) { start.max(to) } else { start };
-                taken.iter().fold(start, pass)
-            };
-            let mut centered = middles.iter().filter_map(|middle| middle.checked_sub(half));
-            let start = centered.find(|&start| start.saturating_add(size) <= enough && next_gap(start) == start);
-            let start = start.unwrap_or_else(|| {
-                middles.extend((middles.len() < most_middles).then(|| next_gap(0).saturating_add(half)));
-                next_gap(0)
-            });
-            (arena.offsets[block], ends[block]) = (start, start.saturating_add(size));
-            arena.bytes = arena.bytes.max(ends[block]);
-        }
-        arena
     }
 
     /// Puts each block in the lowest gap that is free when it starts.
@@ -177,23 +118,6 @@ impl Arena {
         }
         Ok(())
     }
-}
-
-/// For each block, those that are live at the same time. `None` if there are too many to search among.
-fn rivals(blocks: &[Block]) -> Option<Vec<Vec<usize>>> {
-    let (mut rivals, mut budget) = (vec![Vec::new(); blocks.len()], MOST_RIVALRIES);
-    for (a, block) in blocks.iter().enumerate() {
-        for b in (a + 1..blocks.len()).take_while(|&b| blocks[b].first <= block.last) {
-            budget = budget.checked_sub(1)?;
-            rivals[a].push(b);
-            rivals[b].push(a);
-        }
-    }
-    Some(rivals)
-}
-
-fn lower_bound(blocks: &[Block], alignment: usize) -> usize {
-    loads(blocks, alignment).into_iter().max().unwrap_or(0)
 }
 
 /// The bytes that are live in each step.
@@ -238,9 +162,10 @@ mod tests {
             let blocks: Vec<Block> = (0..60).map(block).collect();
             let live = |step| blocks.iter().filter(|it| (it.first..=it.last).contains(&step)).map(|it| it.bytes).sum();
             let bound: usize = (0..70).map(live).max().unwrap();
-            let map = MemoryMap::of(blocks, 64).unwrap();
-            assert_eq!(map.lower_bound(), bound);
-            assert!(map.arena.bytes * 10 <= bound * 11, "{} bytes for a bound of {bound}", map.arena.bytes);
+            for map in [MemoryMap::of, MemoryMap::for_threads].map(|plan| plan(blocks.clone(), 64).unwrap()) {
+                assert_eq!(map.lower_bound(), bound);
+                assert!(map.arena.bytes * 10 <= bound * 11, "{} bytes for a bound of {bound}", map.arena.bytes);
+            }
         }
     }
 
