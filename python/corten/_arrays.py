@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from corten._errors import InputError, OutOfMemoryError, UnsupportedError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

@@ -15,13 +15,26 @@ impl<'a> Axes<'a> {
     /// One element.
     pub const NONE: Self = Self { shape: &[], strides: &[] };
 
+    #[inline(always)]
     pub fn of(layout: &'a Strided, axes: impl RangeBounds<usize>) -> Self {
         let axes = (axes.start_bound().cloned(), axes.end_bound().cloned());
-        Self { shape: &layout.shape[axes], strides: &layout.strides[axes] }
+        Self { shape: &layout.shape.as_slice()[axes], strides: &layout.strides.as_slice()[axes] }
     }
 
     pub fn count(self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// Whether the elements, taken in some order, are the first and those that follow it without a gap.
+    pub fn fills_a_run(self) -> bool {
+        let mut axes = Vec::from_iter(self.strides.iter().zip(self.shape).filter(|&(_, &size)| size > 1));
+        axes.sort();
+        axes.into_iter().try_fold(1, |run, (&stride, &size)| (stride == run).then_some(run * size as isize)).is_some()
+    }
+
+    /// Whether the strides fall from each axis to the next.
+    pub fn is_in_order(self) -> bool {
+        self.strides.iter().zip(self.shape).filter(|&(_, &size)| size > 1).rev().is_sorted()
     }
 
     /// How far element `index` lies from the first.
@@ -41,9 +54,9 @@ impl<'a> Axes<'a> {
         let (width, step) = (*self.shape.last().unwrap_or(&1), *self.strides.last().unwrap_or(&0));
         let mut index = range.start;
         while index < range.end {
-            let (first, run) = (self.offset(index), (width - index % width).min(range.end - index));
-            for (along, entry) in table[index - range.start..][..run].iter_mut().enumerate() {
-                *entry = first + along as isize * step;
+            let (mut offset, run) = (self.offset(index), (width - index % width).min(range.end - index));
+            for entry in &mut table[index - range.start..][..run] {
+                (*entry, offset) = (offset, offset + step);
             }
             index += run;
         }

@@ -22,7 +22,7 @@ pub(crate) fn recast_convolutions<S: Simd>(graph: &Graph) -> Result<Graph> {
         Ok(recast.unwrap_or(value))
     })?;
     // The new reshapes stand between each convolution and its epilogue until they have sunk.
-    if is_changed { optimize(&recast) } else { Ok(recast) }
+    if is_changed { optimize(recast) } else { Ok(recast) }
 }
 
 /// A depthwise convolution with several filters per channel, as one with a copy of the channel for each.

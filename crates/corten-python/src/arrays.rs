@@ -17,6 +17,9 @@ static DESCRIPTORS: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { 
 
 fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
     let by_name = || -> PyResult<_> {
+        if let Ok(own) = PyArrayDescr::new(py, dtype.name()) {
+            return Ok(own.unbind());
+        }
         let found = py.import("corten._arrays")?.call_method1("dtype_named", (dtype.name(),))?;
         Ok(found.cast_into::<PyArrayDescr>()?.unbind())
     };
@@ -43,10 +46,16 @@ pub(crate) fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyR
     if let Some(tensor) = value.cast().ok().and_then(borrow) {
         return tensor;
     }
+    let (py, port) = (value.py(), ports.iter().find(|port| port.name == name));
+    // A first call would otherwise spend a millisecond on the slow paths, only to learn the usual type.
+    if port.is_some_and(|port| descriptor(py, port.dtype).is_ok())
+        && let Some(tensor) = value.cast().ok().and_then(borrow)
+    {
+        return tensor;
+    }
     if let Some(tensor) = crate::dlpack::to_tensor(name, value)? {
         return Ok(tensor);
     }
-    let (py, port) = (value.py(), ports.iter().find(|port| port.name == name));
     let wanted = port.map(|port| port.dtype.name());
     let dense = DENSE.import(py, "corten._arrays", "dense")?.call1((name, value, wanted))?;
     let array = dense.cast::<PyUntypedArray>()?;

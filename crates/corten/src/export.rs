@@ -14,7 +14,7 @@ pub(crate) fn to_tosa<S: AsRef<str>>(
 
     let shapes = shapes(source, examples, REFUSAL, (!source.state().is_empty(), "state that is kept between calls"))?;
     let (graph, _) = lower(source, &shapes, &[], REFUSAL)?;
-    tosa::export(&optimize(&widen_halves(&graph)?)?, source.inputs(), &shapes, source.outputs())
+    tosa::export(&optimize(widen_halves(&graph)?)?, source.inputs(), &shapes, source.outputs())
 }
 
 #[cfg(feature = "micro")]

@@ -36,7 +36,7 @@ impl Recipe {
         let widens = self.lacks_halves && graph.values().any(|value| graph.dtype(value).is_half());
         let widened = widens.then(|| widen_halves(graph)).transpose()?;
         let graph = use_integers(widened.as_ref().unwrap_or(graph), self.multiplies_integers)?;
-        optimize(&graph).map(Cow::Owned)
+        optimize(graph).map(Cow::Owned)
     }
 }
 

@@ -14,6 +14,8 @@ mod uniform;
 mod widen;
 mod windows;
 
+use std::borrow::Borrow;
+
 use corten_ir::{Graph, Result, Value};
 
 pub use self::entries::one_entry;
@@ -25,8 +27,8 @@ pub use self::widen::widen_halves;
 ///
 /// Patterns are found first, while each map is still one operation. Then views sink below the maps, which leaves
 /// convolutions next to their biases and activations, so that those can fold and fuse.
-pub fn optimize(graph: &Graph) -> Result<Graph> {
-    let graph = rewrite(graph, |new, _, value| {
+pub fn optimize(imported: impl Borrow<Graph>) -> Result<Graph> {
+    let mut graph = rewrite(imported.borrow(), |new, _, value| {
         for find in [
             uniform::find,
             uniform::drop_neutral,
@@ -41,10 +43,13 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
         }
         Ok(value)
     })?;
-    let graph = rewrite(&graph, |new, _, value| {
+    // Each graph is dropped once the next is built, which can then have its memory.
+    drop(imported);
+    graph = rewrite(&graph, |new, _, value| {
         windows::simplify(new, value)?.map_or_else(|| sink::sink_views(new, value), Ok)
     })?;
-    fuse::fuse_maps(&affine::fold_into_weights(&graph)?)
+    graph = affine::fold_into_weights(&graph)?;
+    fuse::fuse_maps(&graph)
 }
 
 /// Copies `graph` node by node. `rule` is given the new graph, a node of the old one and its copy, and returns the

@@ -33,7 +33,8 @@ pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
 
 /// The input whose layout decides: of those computed at full size, the latest, since it may take a map as its epilogue.
 fn leader(graph: &Graph, value: Value) -> Option<Value> {
-    let full_size = |&input: &Value| !graph[input].is_constant && !graph.viewed(input).1.is_broadcast();
+    let is_broadcast = |input: Value| matches!(&graph[input].op, Op::View(layout) if layout.is_broadcast());
+    let full_size = |&input: &Value| !graph[input].is_constant && !is_broadcast(input);
     let inputs = graph[value].inputs.iter().copied();
     inputs.filter(full_size).max_by_key(|&input| graph.root(input))
 }

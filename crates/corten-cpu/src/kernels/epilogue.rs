@@ -190,7 +190,18 @@ impl Epilogue {
             addend: self.addend.map(|addend| Self::rows(frame, addend, corner)),
             clamp: self.clamp,
             slopes: self.slopes.map(|slopes| Self::rows(frame, slopes, corner).start),
+            distant: [None; 2],
         }
+    }
+
+    /// The first operands that are as large as the result, from `corner` on.
+    #[inline]
+    pub fn streams(&self, frame: &Frame, corner: Corner) -> [Option<Rows>; 2] {
+        let others = self.rest.iter().flat_map(|(_, inputs)| inputs).filter(|&&(operand, dtype)| {
+            operand > 0 && dtype == DType::F32 && matches!(frame.strides(operand), [_, 1..=isize::MAX, 1])
+        });
+        let mut operands = self.addend.into_iter().chain(others.map(|&(operand, _)| operand));
+        [(); 2].map(|()| operands.next().map(|operand| Self::rows(frame, operand, corner)))
     }
 
     /// Applies the interpreted part to `result`, which holds `rows` by `columns` stored sums from `corner` on.
@@ -244,12 +255,14 @@ pub(super) struct Sink {
     pub clamp: Option<(f32, f32)>,
     /// For each column, the factor of negative numbers.
     pub slopes: Option<Ptr<f32>>,
+    /// Operands like the result that are too large to be in cache.
+    pub distant: [Option<Rows>; 2],
 }
 
 impl Sink {
     #[inline(always)]
     pub fn plain(result: Rows) -> Self {
-        Self { result, scale: None, bias: None, addend: None, clamp: None, slopes: None }
+        Self { result, scale: None, bias: None, addend: None, clamp: None, slopes: None, distant: [None; 2] }
     }
 
     /// The sink for one of several passes of a sum, each of which adds to the result of the one before.
@@ -262,7 +275,23 @@ impl Sink {
     /// The sink without its first `rows`.
     #[inline(always)]
     pub fn below(&self, rows: usize) -> Self {
-        Self { result: self.result.from(rows, 0), addend: self.addend.map(|addend| addend.from(rows, 0)), ..*self }
+        let moved = |tensor: Option<Rows>| tensor.map(|tensor| tensor.from(rows, 0));
+        Self {
+            result: self.result.from(rows, 0),
+            addend: moved(self.addend),
+            distant: self.distant.map(moved),
+            ..*self
+        }
+    }
+
+    /// Asks for what a tile will need when it is stored.
+    #[inline(always)]
+    pub fn prefetch<S: Simd, const R: usize, const N: usize>(&self, (row, column): (usize, usize)) {
+        for tensor in self.distant.iter().map_while(Option::as_ref) {
+            for line in 0..R {
+                (0..N * S::LANES).step_by(16).for_each(|at| tensor.at(row + line, column + at).prefetch());
+            }
+        }
     }
 
     /// Stores the first `rows` of `sums` from `row` and `column` on. The last vector of each has `lanes` lanes.

@@ -105,9 +105,14 @@ impl Kernel for Integers {
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let ([count], size, mut bytes) = (frame.shape(0), self.dtype.size(), [0; 8]);
-        for index in 0..count {
-            let integer = self.sizes.as_ref().map_or(index as i64, |sizes| sizes[index].evaluate(frame.symbols));
-            Scalar::from(integer).store(self.dtype, &mut bytes, 0);
+        let Some(sizes) = &self.sizes else {
+            let positions = frame.first::<i64>(0);
+            // SAFETY: the result has `count` elements, and positions are `int64`.
+            (0..count).for_each(|index| unsafe { positions.add(index).write(index as i64) });
+            return Ok(());
+        };
+        for (index, formula) in sizes[..count].iter().enumerate() {
+            Scalar::from(formula.evaluate(frame.symbols)).store(self.dtype, &mut bytes, 0);
             // SAFETY: the result has `count` elements of this size.
             unsafe { frame.first_byte(0, size).add(index * size).copy_from(Ptr::of(&bytes), size) };
         }

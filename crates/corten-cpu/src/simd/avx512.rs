@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{Simd, Vector, bf16_dot, intrinsics, operators};
+use super::{Simd, Vector, dot16, intrinsics, operators};
 use crate::ptr::Ptr;
 
 #[derive(Clone, Copy)]
@@ -98,25 +98,52 @@ impl Simd for Avx512 {
     }
 
     fn multiplies_bf16(self) -> bool {
-        is_x86_feature_detected!("avx512bf16")
+        is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512vnni")
     }
 
     #[inline(always)]
     unsafe fn dot_bf16(self, sums: F32x16, a: F32x16, b: F32x16) -> F32x16 {
         // SAFETY: the caller's promise.
-        unsafe { F32x16(bf16_dot::dot(sums.0, a.0, b.0)) }
+        unsafe { F32x16(dot16::dot(sums.0, a.0, b.0)) }
     }
 
     #[inline(always)]
     unsafe fn pair_bf16(self, first: F32x16, second: F32x16) -> F32x16 {
         // SAFETY: the caller's promise.
-        unsafe { F32x16(bf16_dot::pair(first.0, second.0)) }
+        unsafe { F32x16(dot16::pair(first.0, second.0)) }
     }
 
     #[inline(always)]
     unsafe fn store_bf16(self, vector: F32x16, to: Ptr<bf16>) {
         // SAFETY: the caller's promise.
-        unsafe { _mm256_storeu_si256(to.span(16).cast(), bf16_dot::round(vector.0)) }
+        unsafe { _mm256_storeu_si256(to.span(16).cast(), dot16::round(vector.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_shorts(self, sums: F32x16, a: F32x16, b: F32x16) -> F32x16 {
+        // SAFETY: the caller's promise.
+        unsafe { F32x16(dot16::dot_shorts(sums.0, a.0, b.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_shorts(self, a: F32x16, b: F32x16) -> F32x16 {
+        // SAFETY: the token proves that the instructions exist.
+        unsafe { F32x16(_mm512_castsi512_ps(_mm512_add_epi16(_mm512_castps_si512(a.0), _mm512_castps_si512(b.0)))) }
+    }
+
+    #[inline(always)]
+    unsafe fn pair_shorts(self, first: F32x16, second: F32x16) -> F32x16 {
+        // SAFETY: the token proves that the instructions exist.
+        unsafe {
+            let (low, high) = (_mm512_cvtps_epi32(first.0), _mm512_slli_epi32::<16>(_mm512_cvtps_epi32(second.0)));
+            F32x16(_mm512_castsi512_ps(_mm512_mask_blend_epi16(0xaaaa_aaaa, low, high)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn float_of_ints(self, sums: F32x16) -> F32x16 {
+        // SAFETY: the token proves that the instructions exist.
+        unsafe { F32x16(_mm512_cvtepi32_ps(_mm512_castps_si512(sums.0))) }
     }
 }
 

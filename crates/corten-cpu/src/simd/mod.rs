@@ -11,7 +11,7 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 #[cfg(target_arch = "x86_64")]
-mod bf16_dot;
+mod dot16;
 pub(crate) mod integers;
 pub(crate) mod lanes;
 pub(crate) mod math;
@@ -70,7 +70,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// The unsigned integer that is each word's `field`th group of `BITS` bits.
     unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> Self::V;
 
-    /// Whether the three methods that follow may be called.
+    /// Whether the methods on `bfloat16` and `int16` that follow may be called.
     fn multiplies_bf16(self) -> bool {
         false
     }
@@ -89,6 +89,29 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
 
     #[inline(always)]
     unsafe fn store_bf16(self, _vector: Self::V, _to: Ptr<bf16>) {
+        unreachable!()
+    }
+
+    /// Adds to each `int32` lane of `sums` the products of the two `int16` in that lane of `a` with the two in `b`.
+    #[inline(always)]
+    unsafe fn dot_shorts(self, _sums: Self::V, _a: Self::V, _b: Self::V) -> Self::V {
+        unreachable!()
+    }
+
+    #[inline(always)]
+    unsafe fn add_shorts(self, _a: Self::V, _b: Self::V) -> Self::V {
+        unreachable!()
+    }
+
+    /// Rounds both to `int16`, and puts their lanes side by side.
+    #[inline(always)]
+    unsafe fn pair_shorts(self, _first: Self::V, _second: Self::V) -> Self::V {
+        unreachable!()
+    }
+
+    /// Converts `int32` lanes.
+    #[inline(always)]
+    unsafe fn float_of_ints(self, _sums: Self::V) -> Self::V {
         unreachable!()
     }
 

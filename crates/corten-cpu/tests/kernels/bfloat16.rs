@@ -1,15 +1,20 @@
 //! The products that `precision="bf16"` rounds.
 
-use corten_ir::{DType, Dim, Window, dims};
+use corten_cpu::InstructionSet;
+use corten_ir::{DType, Dim, Tensor, Window, dims};
 
 use crate::harness::{Tolerance, assert_reached, check};
 use crate::products::{image, window};
 
-fn assert_rounded(steps: &[String], kernels: &[&str]) {
+fn has_bf16() -> bool {
     #[cfg(target_arch = "x86_64")]
-    let is_possible = is_x86_feature_detected!("avx512bf16");
+    return is_x86_feature_detected!("avx512bf16");
     #[cfg(not(target_arch = "x86_64"))]
-    let is_possible = false;
+    false
+}
+
+fn assert_rounded(steps: &[String], kernels: &[&str]) {
+    let is_possible = has_bf16();
     assert_eq!(steps.iter().any(|step| step.contains("bf16")), is_possible);
     assert_reached(steps, if is_possible { kernels } else { &[] });
 }
@@ -23,6 +28,26 @@ fn matmul() {
         case.graph.matmul(a, b)
     });
     assert_rounded(&steps, &["matmul bf16"]);
+}
+
+/// Fixed point, where the processor has it, rounds no more than `bfloat16` however the sizes of the numbers differ.
+#[test]
+fn matmul_of_uneven_numbers() {
+    let steps = check(24, Tolerance::Rounded(1e-2), |case| {
+        let (k, n) = (case.pick(&[200, 385, 1601]), case.pick(&[600, 641, 670, 680]));
+        let shape = [case.size(1, 2), k.into()];
+        let (a, b) = (case.input(&shape), case.weights(&[k, n])?);
+        let powers = [(); 2].map(|()| Vec::from_iter((0..k).map(|_| 2f32.powi(case.rng.i32(-12..12)))));
+        let (per_step, per_column) = (Tensor::new(&[k, 1], powers[0].clone())?, powers[1].iter().cycle().take(n));
+        let per_column = Tensor::new(&[n], Vec::from_iter(per_column.copied()))?;
+        let [per_step, per_column] = [per_step, per_column].map(|factors| case.graph.constant(factors));
+        let (overall, across) = (case.pick(&[1e-25, 1.0, 1e25]), case.graph.transpose(per_step, &[1, 0])?);
+        let (a, b) = (case.graph.compute(a / across * overall)?, case.graph.compute(b * per_step * per_column)?);
+        let product = case.graph.matmul(a, b)?;
+        case.graph.compute(product / overall / per_column)
+    });
+    let pairs = InstructionSet::available()[0].name.ends_with("paired") && has_bf16();
+    assert_reached(&steps, if pairs { &["matmul int16"] } else { &[] });
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Case {
         self.graph.slice(x, sliced, if step < 0 { len.clone() } else { Dim::ONE }, len, step)
     }
 
-    /// A constant, stored in any order of its axes, whose numbers may all fit a narrower type.
+    /// A constant, stored in any order of its axes, whose numbers may all fit a narrower type or be stored in it.
     pub fn weights(&mut self, shape: &[usize]) -> Result<Value> {
         let (precision, moved) = (self.pick(&[DType::F32, DType::F16, DType::BF16]), self.rng.usize(..shape.len()));
         let mut stored = shape.to_vec();
@@ -86,7 +86,9 @@ impl Case {
         stored.push(size);
         let (narrow, outlier) = (random(&mut self.rng, precision, &stored), self.rng.u8(..4) == 0);
         let element = |index| if outlier && index + 1 == narrow.len() { 0.123.into() } else { narrow.get(index) };
-        let constant = self.graph.constant(Tensor::from_fn(DType::F32, &stored, element)?);
+        let stored_as = if outlier || narrow.len() % 3 == 1 { DType::F32 } else { precision };
+        let constant = self.graph.constant(Tensor::from_fn(stored_as, &stored, element)?);
+        let constant = self.graph.cast(constant, DType::F32)?;
         self.graph.move_axis(constant, shape.len() - 1, moved)
     }
 
@@ -186,7 +188,7 @@ pub fn check(cases: u64, tolerance: Tolerance, build: impl Fn(&mut Case) -> Resu
             |graph: &Graph, backend: Arc<dyn Backend>| Plan::compile(graph, case.inputs.len(), &[backend]).unwrap();
         let reference = compile(&case.graph, Arc::new(Reference::default()));
         let mut sets = InstructionSet::available();
-        let optimized = optimize(&use_integers(&case.graph, true).unwrap()).unwrap();
+        let optimized = optimize(use_integers(&case.graph, true).unwrap()).unwrap();
         if optimized.values().any(|value| matches!(optimized[value].op, Op::IntegerProduct(_))) {
             sets.extend(InstructionSet::available().into_iter().map(InstructionSet::without_vnni));
         }

@@ -9,6 +9,7 @@ use corten_ir::{Result, Strided, Value};
 use super::flip;
 use crate::axes::Axes;
 use crate::kernels::pack;
+use crate::kernels::tile::WIDEST_PANEL;
 use crate::lowering::Lowering;
 use crate::pages::Pages;
 use crate::pool::Team;
@@ -16,7 +17,11 @@ use crate::ptr::Ptr;
 use crate::simd::integers::{Integers, with_integers};
 use crate::simd::{MOST_LANES, Simd};
 
-const BLOCK: usize = 64;
+/// Rows of a matrix are too far apart for the processor to foresee, so they are asked for this many early.
+const AHEAD: usize = 16;
+
+/// One step of a panel's weights.
+pub(super) type Row = [i8; WIDEST_PANEL];
 
 pub(super) struct Packed {
     pub pages: Pages,
@@ -32,8 +37,8 @@ pub(super) struct Matrix<'a> {
     flip: u8,
     /// Where each row starts.
     rows: Vec<isize>,
-    /// Whether they follow each other byte by byte.
-    is_run: bool,
+    /// Whether each column's bytes are adjacent, in any order.
+    has_column_runs: bool,
     across: isize,
     zero_points: Vec<i32>,
 }
@@ -62,9 +67,8 @@ pub(super) fn prepare<S: Simd, T: Send + Sync + 'static>(
         let zero_point = |column: usize| i32::from((zeros.bytes()[along.position(column) as usize] ^ flip) as i8);
         let zero_points = (0..layout.shape[depth_rank]).map(zero_point).collect();
         let rows: Vec<isize> = (0..depth.count()).map(|row| layout.offset + depth.offset(row)).collect();
-        let is_run = rows.windows(2).all(|pair| pair[1] == pair[0] + 1);
-        let matrix =
-            Matrix { bytes: tensor.bytes(), flip, rows, is_run, across: layout.strides[depth_rank], zero_points };
+        let (bytes, across) = (tensor.bytes(), layout.strides[depth_rank]);
+        let matrix = Matrix { bytes, flip, rows, has_column_runs: depth.fills_a_run(), across, zero_points };
         pack(&matrix).inspect(|_| tensor.release())
     })
 }
@@ -81,25 +85,53 @@ impl Matrix<'_> {
         i32::from((byte ^ self.flip) as i8) - self.zero_points[column]
     }
 
-    /// Writes some columns' weights as rows of signed bytes, `pitch` apart.
-    fn copy_columns(&self, columns: Range<usize>, to: &mut [u8], pitch: usize) {
-        let (depth, start) =
-            (self.rows.len(), |row: isize, column: usize| (row + column as isize * self.across) as usize);
-        if self.is_run {
-            for (column, own) in columns.zip(to.chunks_mut(pitch)) {
-                let stored = &self.bytes[start(self.rows[0], column)..][..depth];
-                own.iter_mut().zip(stored).for_each(|(weight, byte)| *weight = byte ^ self.flip);
+    pub fn zero_points(&self) -> &[i32] {
+        &self.zero_points
+    }
+
+    /// Writes some `columns`, no more than a panel's width, to the start of each of `rows` as signed bytes.
+    pub fn read<S: Simd>(&self, simd: S, columns: Range<usize>, rows: &mut [Row], spare: &mut Vec<f32>) {
+        let start = |row: isize, column: usize| (row + column as isize * self.across) as usize;
+        let (depth, count, flip) = (self.rows.len(), columns.len(), self.flip);
+        if self.across == 1 {
+            for (number, (row, &first)) in rows.iter_mut().zip(&self.rows).enumerate() {
+                let later = self.rows[(number + AHEAD).min(depth - 1)];
+                Ptr::of(self.bytes).add(start(later, columns.end - 1)).prefetch();
+                let stored = &self.bytes[start(first, columns.start)..][..count];
+                row.iter_mut().zip(stored).for_each(|(weight, byte)| *weight = (byte ^ flip).cast_signed());
             }
             return;
         }
-        // In blocks, so that the lines that one column reads are still near for the next.
-        for (block, rows) in self.rows.chunks(BLOCK).enumerate() {
-            rows.iter().for_each(|&row| Ptr::of(self.bytes).add(start(row, columns.end)).prefetch());
-            for (column, own) in columns.clone().zip(to.chunks_mut(pitch)) {
-                let weights = own[block * BLOCK..].iter_mut().zip(rows);
-                weights.for_each(|(weight, &row)| *weight = self.bytes[start(row, column)] ^ self.flip);
+        // Four bytes are transposed as one float.
+        let (quads, width) = (depth.div_ceil(4), count.next_multiple_of(S::LANES));
+        let (runs, transposed) = pack::room(spare, 2 * quads * width).split_at_mut(quads * width);
+        for (column, run) in columns.zip(bytemuck::cast_slice_mut::<_, u8>(runs).chunks_mut(4 * quads)) {
+            if self.has_column_runs {
+                run[..depth].copy_from_slice(&self.bytes[start(self.rows[0], column)..][..depth]);
+            } else {
+                run.iter_mut().zip(&self.rows).for_each(|(byte, &row)| *byte = self.bytes[start(row, column)]);
             }
         }
+        let matrix = pack::Matrix {
+            start: Ptr::of(runs),
+            rows: Axes { shape: &[quads], strides: &[1] },
+            across: quads as isize,
+        };
+        // SAFETY: both halves of the spare memory hold that many quads of whole vectors of columns.
+        unsafe { matrix.pack(simd, 0..quads, 0..count, Ptr::of_mut(transposed)) };
+        let transposed: &[u32] = bytemuck::cast_slice(transposed);
+        simd.enter(
+            #[inline(always)]
+            || {
+                for (number, (row, &first)) in rows.iter_mut().zip(&self.rows).enumerate() {
+                    let at = if self.has_column_runs { (first - self.rows[0]) as usize } else { number };
+                    let own = &transposed[at / 4 * width..][..width];
+                    for (weight, quad) in row.iter_mut().zip(own) {
+                        *weight = ((quad.to_le() >> (at % 4 * 8)) as u8 ^ flip).cast_signed();
+                    }
+                }
+            },
+        );
     }
 
     /// Each group's columns as panels of `[depth / 4, columns, 4]`, one after the other, with whole vectors of columns.
@@ -113,37 +145,50 @@ impl Matrix<'_> {
         let mut totals = vec![0; self.columns() + MOST_LANES];
         let all_totals = Ptr::of_mut(&mut totals);
         Team::gather(lowering.shared.threads).share(groups * panels, pages.len(), &|tasks| {
-            let mut staged = vec![0; set.panel().min(each) * depth];
+            // The rows after the last stay zero.
+            let (mut rows, mut spare) = (vec![[0; WIDEST_PANEL]; depth / size], Vec::new());
             for (group, first) in tasks.map(|task| (task / panels, task % panels * set.panel())) {
                 let (width, count) = (set.panel().min(padded - first), set.panel().min(each - first));
                 let (columns, offset) =
                     (group * each + first..group * each + first + count, (group * padded + first) * depth);
-                self.copy_columns(columns.clone(), &mut staged, depth);
-                for (column, own) in columns.zip(staged.chunks_mut(depth)) {
-                    let sum: i32 = own[..steps].iter().map(|&weight| i32::from(weight.cast_signed())).sum();
+                self.read(simd, columns.clone(), &mut rows, &mut spare);
+                pages.populate(offset, width * depth);
+                let start = pages.start::<u8>().add(offset);
+                // SAFETY: the panel lies inside the pages, and is this task's alone.
+                let panel = unsafe { std::slice::from_raw_parts_mut(start.span(width * depth), width * depth) };
+                for (column, sum) in columns.zip(interleave(simd, &rows, size, count, panel)) {
                     // SAFETY: the column is this task's alone.
                     unsafe { all_totals.add(column).write(sum - steps as i32 * self.zero_points[column]) };
-                    for step in (0..steps).rev().take_while(|_| size == 2) {
-                        let wide = i16::from(own[step].cast_signed());
-                        own.as_chunks_mut().0[step] = wide.to_ne_bytes();
-                    }
                 }
-                pages.populate(offset, width * depth);
-                // Four bytes move as one float.
-                let rows = Axes { shape: &[depth / 4], strides: &[1] };
-                let quads = pack::Matrix { start: Ptr::of(&staged).cast(), rows, across: depth as isize / 4 };
-                let start = pages.start::<u8>().add(offset);
-                // SAFETY: the columns are staged, and their panel lies inside the pages and is this task's alone.
-                unsafe {
-                    quads.pack(simd, 0..depth / 4, 0..count, start.cast());
-                    let panel = std::slice::from_raw_parts_mut(start.span(width * depth), width * depth);
-                    if size == 1 {
-                        with_integers!(set, |ints| ints.arrange_weights(panel, width));
-                    }
+                if size == 1 {
+                    with_integers!(set, |ints| ints.arrange_weights(panel, width));
                 }
             }
         });
         let shifts = self.zero_points.iter().map(|zero_point| -zero_point).chain([0; MOST_LANES]);
         Ok(Packed { pages, totals, shifts: self.zero_points.iter().any(|&zero| zero != 0).then(|| shifts.collect()) })
     }
+}
+
+/// Fills a panel whose lanes hold four `rows` of one byte each, or two of `size` two. Returns each column's sum.
+fn interleave<S: Simd>(simd: S, rows: &[Row], size: usize, count: usize, panel: &mut [u8]) -> [i32; WIDEST_PANEL] {
+    let width = panel.len() / (rows.len() * size);
+    simd.enter(
+        #[inline(always)]
+        || {
+            let (mut sums, mut lanes) = ([0; WIDEST_PANEL], [0u32; WIDEST_PANEL]);
+            for (rows, stored) in rows.chunks(4 / size).zip(panel.chunks_mut(4 * width)) {
+                lanes.fill(0);
+                for (position, row) in rows.iter().enumerate() {
+                    let (mask, shift) = (u32::MAX >> (32 - 8 * size), 8 * size * position);
+                    for ((lane, sum), &weight) in lanes.iter_mut().zip(&mut sums).zip(row) {
+                        *lane |= (i32::from(weight).cast_unsigned() & mask) << shift;
+                        *sum += i32::from(weight);
+                    }
+                }
+                stored[..4 * count].copy_from_slice(bytemuck::cast_slice(&lanes[..count]));
+            }
+            sums
+        },
+    )
 }

@@ -22,17 +22,21 @@ pub(in crate::kernels) struct PanelTerms {
     pub may_pair: bool,
 }
 
+impl PanelTerms {
+    pub const BLANK: Self = Self { unscale: [0.0; WIDEST_PANEL], correction: [0.0; WIDEST_PANEL], may_pair: false };
+}
+
 /// The terms of every panel of a matrix.
 pub(in crate::kernels) struct Balance {
     pub panels: Vec<PanelTerms>,
-    /// The mean square of each row of scaled weights, in the pairing panel where it is least.
+    /// The mean square of each row of scaled weights, in the pairing panel where it is least. In fixed point, the
+    /// [size](super::fixed::step_sizes) that each row had.
     pub strengths: Vec<f32>,
 }
 
 impl Balance {
     pub fn new(panels: usize, depth: usize) -> Self {
-        let blank = PanelTerms { unscale: [0.0; WIDEST_PANEL], correction: [0.0; WIDEST_PANEL], may_pair: false };
-        Self { panels: vec![blank; panels], strengths: vec![f32::MAX; depth] }
+        Self { panels: vec![PanelTerms::BLANK; panels], strengths: vec![f32::MAX; depth] }
     }
 
     pub fn pairs_any(&self) -> bool {
@@ -48,7 +52,7 @@ impl Balance {
 
     /// Scales each of a panel's `columns` to a mean size near one. Returns its terms and its rows' strengths.
     pub fn scale_panel<S: Simd>(simd: S, panel: &mut [f32], columns: usize) -> (PanelTerms, Vec<f32>) {
-        let (width, mut terms) = (columns.next_multiple_of(S::LANES), Self::new(1, 0).panels[0]);
+        let (width, mut terms) = (columns.next_multiple_of(S::LANES), PanelTerms::BLANK);
         let (depth, weights) = (panel.len() / width, Rows::dense(Ptr::of_mut(panel), width));
         let (mut scales, mut absent, mut strengths) = ([0.0; WIDEST_PANEL], [0.0; WIDEST_PANEL], vec![0.0; depth]);
         simd.enter(

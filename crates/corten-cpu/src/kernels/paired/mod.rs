@@ -15,6 +15,7 @@
 //! worse this way.
 
 mod columns;
+pub(super) mod fixed;
 mod rows;
 mod tile;
 

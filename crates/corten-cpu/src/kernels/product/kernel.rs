@@ -21,8 +21,12 @@ use crate::simd::Simd;
 const MOST_ROWS: usize = 264;
 /// The interpreted part of an epilogue follows after this many rows, while they are in the first cache.
 const EPILOGUE_ROWS: usize = 48;
+/// The rows that a chain takes at a time: whole tiles of any height.
+const STAGE_ROWS: usize = 5 * EPILOGUE_ROWS;
 /// With fewer rows, a product waits for its weights however it multiplies.
 const FEWEST_PAIRED_ROWS: usize = 12;
+/// With this many floats of the result for each thread, the epilogue's operands are prefetched.
+const DISTANT: usize = 16 << 10;
 /// The most floats in a copy of a band.
 const BAND_FLOATS: usize = 1 << 20;
 /// The operand that is the right matrix, or the image of a convolution that has a border.
@@ -40,20 +44,28 @@ pub(super) struct Product<S> {
     pub epilogue: Epilogue,
 }
 
-/// Where up to `N` rows lie, and which of their taps are padding.
-struct RowTable<const N: usize> {
+/// Where a band's rows lie, and which of their taps are padding.
+struct RowTable {
     rows: Range<usize>,
-    offsets: [isize; N],
-    masks: [u64; N],
+    offsets: [isize; MOST_ROWS],
+    masks: [u64; MOST_ROWS],
 }
 
-impl<const N: usize> RowTable<N> {
-    const EMPTY: Self = Self { rows: 0..0, offsets: [0; N], masks: [0; N] };
+impl RowTable {
+    const EMPTY: Self = Self { rows: 0..0, offsets: [0; _], masks: [0; _] };
 }
 
 impl<S: Simd> Product<S> {
     fn balance(&self, rows: usize) -> Option<&Balance> {
-        self.packed.as_ref()?.balance.as_ref().filter(|balance| rows >= FEWEST_PAIRED_ROWS && balance.pairs_any())
+        self.packed
+            .as_ref()?
+            .balance
+            .as_ref()
+            .filter(|balance| self.is_fixed() || (rows >= FEWEST_PAIRED_ROWS && balance.pairs_any()))
+    }
+
+    fn is_fixed(&self) -> bool {
+        self.packed.as_ref().is_some_and(|packed| packed.format == Format::Shorts)
     }
 
     /// The floats that each row takes once rounded, if the weights are.
@@ -83,13 +95,7 @@ impl<S: Simd> Product<S> {
         Grid::new::<S>(&layouts[0], depth, self.band_shape(layouts[0].shape[1]), threads)
     }
 
-    fn source<'a, const N: usize>(
-        &self,
-        frame: &'a Frame,
-        group: usize,
-        rows: Range<usize>,
-        table: &'a mut RowTable<N>,
-    ) -> Band<'a> {
+    fn source<'a>(&self, frame: &'a Frame, group: usize, rows: Range<usize>, table: &'a mut RowTable) -> Band<'a> {
         let (layout, last) = (&frame.layouts[1], frame.layouts[1].shape.len() - 1);
         let (pixels, taps) = (self.group_rank, self.group_rank + self.row_rank);
         if table.rows != rows {
@@ -117,7 +123,9 @@ impl<S: Simd> Product<S> {
         let columns = corner.column..columns.min(corner.column + S::PANEL);
         let terms = self.packed.as_ref().and_then(|packed| packed.terms::<S>(corner.group, index));
         let (whole, mut table) = (self.epilogue.sink(frame, corner), [0; PASS_TAPS]);
-        let whole = Sink { scale: terms.map(|terms| Ptr::of(&terms.unscale)), ..whole };
+        let is_distant = frame.windows[0].is_none() && frame.layouts[0].count() >= DISTANT * frame.team.size();
+        let distant = if is_distant { self.epilogue.streams(frame, corner) } else { [None; 2] };
+        let whole = Sink { scale: terms.map(|terms| Ptr::of(&terms.unscale)), distant, ..whole };
         for table in [whole.scale, whole.bias, terms.map(|terms| Ptr::of(&terms.correction))].into_iter().flatten() {
             chunks(0..columns.len(), 16).for_each(|line| table.add(line.start).prefetch());
         }
@@ -143,9 +151,10 @@ impl<S: Simd> Product<S> {
                     }
                 };
                 let (panel, mut prefetch) = match (band.balanced, upcoming) {
-                    (Some(_), Some(upcoming)) => {
-                        (panel.widened(simd, steps.len(), scratch), paired::prefetch::<S>(upcoming, band.rows.len()))
-                    }
+                    (Some(_), Some(upcoming)) => (
+                        panel.widened(simd, steps.len(), scratch),
+                        paired::prefetch::<S>(panel, upcoming, band.rows.len()),
+                    ),
                     (None, Some(upcoming)) => (panel, Prefetch::panel::<S>(panel, upcoming, band.rows.len())),
                     (_, None) => (panel, Prefetch::nothing(panel)),
                 };
@@ -182,8 +191,8 @@ impl<S: Simd> Stage for Product<S> {
 
     unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {
         let ([_, _, columns], scratch) = (frame.shape(0), frame.scratch(0));
-        let (mut table, mut copy_rows) = (RowTable::<EPILOGUE_ROWS>::EMPTY, [0; EPILOGUE_ROWS]);
-        for rows in chunks(pixels, EPILOGUE_ROWS) {
+        let (mut table, mut copy_rows) = (RowTable::EMPTY, [0; MOST_ROWS]);
+        for rows in chunks(pixels, STAGE_ROWS) {
             let mut band = self.source(frame, 0, rows.clone(), &mut table);
             // SAFETY: the caller's promise; a stage has so few weights that its scratch memory holds these rows.
             unsafe {
@@ -203,7 +212,13 @@ impl<S: Simd> Kernel for Product<S> {
         self.epilogue.describe(format_args!(
             "{}{}",
             self.name,
-            if self.rounded_pitch().is_some() { " bf16" } else { "" }
+            if self.is_fixed() {
+                " int16"
+            } else if self.rounded_pitch().is_some() {
+                " bf16"
+            } else {
+                ""
+            }
         ))
     }
 
@@ -246,7 +261,7 @@ impl<S: Simd> Kernel for Product<S> {
         let cycles =
             groups * rows.max(TILE_ROWS) * columns.div_ceil(S::LANES) * (depth / 2 + 2 + self.epilogue.cycles());
         frame.team.share(grid.count(), cycles, &|tasks| {
-            let (scratch, mut table) = (frame.scratch(tasks.worker), RowTable::<MOST_ROWS>::EMPTY);
+            let (scratch, mut table) = (frame.scratch(tasks.worker), RowTable::EMPTY);
             let (mut copy_rows, mut terms) = ([0; MOST_ROWS], [RowTerms::default(); MOST_ROWS]);
             let (balance, mut next) = (self.balance(rows), tasks.next());
             while let Some(first) = next.map(|number| grid.task(number)) {
@@ -255,7 +270,10 @@ impl<S: Simd> Kernel for Product<S> {
                 // SAFETY: the caller's promise; each task has its own block, and `scratch` made room for the copy.
                 unsafe {
                     if let Some(balance) = balance {
-                        band.balance(self.simd, &balance.strengths, copy, scratch, &mut terms);
+                        band.balance(self.simd, (&balance.strengths, self.is_fixed()), copy, scratch, &mut terms);
+                        if self.is_fixed() {
+                            band = Band { taps: Axes::NONE, depth: balance.strengths.len() / 2, ..band };
+                        }
                     } else if self.rounded_pitch().is_some() {
                         band = band.rounded(self.simd, scratch, &mut copy_rows);
                     }

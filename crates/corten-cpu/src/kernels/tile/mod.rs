@@ -43,6 +43,7 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, left: &Left, panel: Panel, sink:
             Format::F16 => product.by_width::<S, f16>(simd, prefetch),
             Format::Pairs if const { S::LANES == MOST_LANES } => product.by_width::<S, [bf16; 2]>(simd, prefetch),
             Format::Pairs => unreachable!("only the widest vectors multiply bfloat16"),
+            Format::Shorts => unreachable!("fixed point is always paired"),
         }
     }
 }
@@ -136,11 +137,13 @@ impl Product<'_> {
         simd.enter(
             #[inline(always)]
             move || {
-                let (left, mut ahead, mut row) = (*self.left, *prefetch, first);
+                let mut ahead = prefetch.paced(R, turns(R, N * S::LANES * size_of::<T>()));
+                let (left, mut row) = (*self.left, first);
                 let lanes = self.panel.columns - (N - 1) * S::LANES;
                 for offsets in left.rows[first..].as_chunks::<R>().0 {
                     let mut sums = [[simd.splat(0.0); N]; R];
                     let mut weights = self.panel.start.cast::<T>();
+                    self.sink.prefetch::<S, R, N>((row, 0));
                     // SAFETY: the caller's promise.
                     unsafe {
                         for (tap, &distance) in left.taps.iter().enumerate() {

@@ -1,5 +1,6 @@
 //! The right operand, and the formats that it may be stored in.
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::ptr::{Ptr, Rows};
@@ -13,11 +14,35 @@ pub(in crate::kernels) enum Format {
     F16,
     /// Rounded to `bfloat16`, with two steps in the place of each `float32`. The left operand must be so too.
     Pairs,
+    /// The same in [fixed point](crate::kernels::paired::fixed), which only the paired kernel multiplies.
+    Shorts,
 }
 
 impl Format {
     pub fn size(self) -> usize {
-        if matches!(self, Self::F32 | Self::Pairs) { 4 } else { 2 }
+        if matches!(self, Self::BF16 | Self::F16) { 2 } else { 4 }
+    }
+
+    /// Fills `bytes` with the first `numbers`, which are paired already if that is the format. Says whether all survived.
+    pub fn store(self, numbers: &[f32], bytes: &mut [u8]) -> bool {
+        const RUN: usize = 1024;
+        match self {
+            Self::F32 | Self::Pairs | Self::Shorts => {
+                bytes.copy_from_slice(&bytemuck::cast_slice(numbers)[..bytes.len()]);
+                true
+            }
+            Self::BF16 => numbers.iter().zip(bytes.as_chunks_mut().0).fold(true, |exact, (number, slot)| {
+                *slot = ((number.to_bits() >> 16) as u16).to_ne_bytes();
+                exact & (number.to_bits() as u16 == 0)
+            }),
+            Self::F16 => numbers.chunks(RUN).zip(bytes.chunks_mut(2 * RUN)).all(|(numbers, bytes)| {
+                let (narrow, back) = (&mut [f16::ZERO; RUN][..numbers.len()], &mut [0.0; RUN][..numbers.len()]);
+                narrow.convert_from_f32_slice(numbers);
+                narrow.convert_to_f32_slice(back);
+                bytes.copy_from_slice(bytemuck::cast_slice(narrow));
+                numbers.iter().zip(&*back).fold(true, |exact, (number, back)| exact & (number - back == 0.0))
+            }),
+        }
     }
 }
 
@@ -60,7 +85,7 @@ impl Panel {
         // SAFETY: the caller's promise.
         unsafe {
             match self.format {
-                Format::F32 | Format::Pairs => return self,
+                Format::F32 | Format::Pairs | Format::Shorts => return self,
                 Format::BF16 => widen::<S, bf16>(simd, self.start.cast(), spare, vectors),
                 Format::F16 => widen::<S, f16>(simd, self.start.cast(), spare, vectors),
             }

@@ -4,25 +4,25 @@
 //! 576 times too large and modulo 2³². As 576 is 64 times an odd number, its low 26 bits can be had back, and packing
 //! checks that no sum can need more.
 
+mod filters;
+
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use corten_ir::{Dim, Result, Strided, Value, Window};
 
+use self::filters::Filters;
 use super::epilogue::Epilogue;
 use super::image::{Image, Slide, as_image, repeat};
 use super::sink::Sink;
 use super::tile::TILE_ROWS;
-use super::weights::{self, Matrix};
+use super::weights;
 use crate::axes::{Split, chunks};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
-use crate::pages::Pages;
-use crate::pool::Team;
 use crate::ptr::Ptr;
+use crate::simd::Simd;
 use crate::simd::integers::{IntegerSet, Integers, with_integers};
-use crate::simd::{MOST_LANES, Simd};
 
 /// The positions of a tile of the image.
 const POINTS: usize = 36;
@@ -64,64 +64,6 @@ pub(super) fn lower<S: Simd>(
     let (slides, flip) = (Slide::both(graph, value, window), super::flip(graph.dtype(input)));
     lowering.emit(Some(value), operands, Winograd { set, slides, flip, channels, filters, epilogue });
     Ok(true)
-}
-
-struct Filters {
-    /// `int16`, as `[panels][points][channels / 2][columns][2]`.
-    pages: Pages,
-    totals: Vec<i32>,
-    /// Whether every transformed weight fits 16 bits, and every sum must fit 26.
-    is_exact: bool,
-}
-
-/// Three taps as six, 24 times too large but for the last, which is 6 times.
-fn transform_taps([a, b, c]: [i32; 3]) -> [i32; 6] {
-    [6 * a, -4 * (a + b + c), -4 * (a - b + c), a + 2 * b + 4 * c, a - 2 * b + 4 * c, 6 * c]
-}
-
-impl Filters {
-    fn pack<S: Simd>(lowering: &Lowering<S>, matrix: &Matrix, channels: usize) -> Result<Self> {
-        let (wide, pairs) = (super::set_of(lowering).panel(), channels.div_ceil(2));
-        let (panels, point_len) = (matrix.columns().div_ceil(wide), pairs * wide * 2);
-        let pages = lowering.shared.slab.take(panels * POINTS * point_len * 2)?;
-        let (mut totals, fits) = (vec![0; panels * wide], AtomicBool::new(true));
-        let all_totals = Ptr::of_mut(&mut totals);
-        Team::gather(lowering.shared.threads).share(matrix.columns().div_ceil(MOST_LANES), usize::MAX, &|tasks| {
-            for columns in tasks.map(|task| task * MOST_LANES..matrix.columns().min((task + 1) * MOST_LANES)) {
-                // Each column's sums of positive and of negative weights.
-                let (mut reach, mut largest) = ([[0; 2]; MOST_LANES], 0);
-                for (channel, column) in
-                    (0..channels).flat_map(|channel| columns.clone().map(move |column| (channel, column)))
-                {
-                    let taps: [[i32; 3]; 3] =
-                        [0, 1, 2].map(|y| [0, 1, 2].map(|x| matrix.centered((3 * y + x) * channels + channel, column)));
-                    taps.as_flattened()
-                        .iter()
-                        .for_each(|&tap| reach[column - columns.start][usize::from(tap < 0)] += tap);
-                    let (across, first) = (
-                        taps.map(transform_taps),
-                        column / wide * POINTS * point_len + (channel / 2 * wide + column % wide) * 2 + channel % 2,
-                    );
-                    for x in 0..6 {
-                        for (y, weight) in transform_taps(across.map(|row| row[x])).into_iter().enumerate() {
-                            largest = weight.abs().max(largest);
-                            // SAFETY: the element lies inside the pages, and its column is this task's alone.
-                            unsafe { pages.start::<i16>().add(first + (6 * y + x) * point_len).write(weight as i16) };
-                        }
-                    }
-                }
-                for (column, [positive, negative]) in columns.zip(reach) {
-                    fits.fetch_and(
-                        largest <= i16::MAX.into() && positive.max(-negative) < (1 << 25) / 255,
-                        Ordering::Relaxed,
-                    );
-                    // SAFETY: the column is this task's alone.
-                    unsafe { all_totals.add(column).write(positive + negative) };
-                }
-            }
-        });
-        Ok(Self { pages, totals, is_exact: fits.into_inner() })
-    }
 }
 
 /// Operands: the result `[pixels, filters]`, the image, its zero point, and the epilogue's.

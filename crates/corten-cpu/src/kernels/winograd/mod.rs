@@ -3,13 +3,15 @@
 //! A task transforms a band of tiles, multiplies it by one panel of weights at each point of the transform, and
 //! transforms the products back, all within one thread's cache.
 
+mod weights;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use corten_ir::{Dim, Graph, Op, Result, Strided, Value, Window};
 
 use super::epilogue::{Corner, Epilogue, Sink};
-use super::pack::{Matrix, Packed, Treatment};
+use super::pack::{Packed, Treatment};
 use super::tile::{self, Format, Left, Prefetch, TILE_ROWS};
 use super::{Frame, Kernel, with_adjacent_columns};
 use crate::axes::{Split, chunks};
@@ -64,7 +66,7 @@ pub(super) fn lower<S: Simd>(
     let is_deep = |channels: i64| channels % 2 == 0 && (size == 2 || channels >= 64);
     let rounds = lowering.shared.rounds && graph.shape(weights)[2].as_fixed().is_some_and(is_deep);
     let (size, treatment) = if rounds { (2, Treatment::Rounded) } else { (size, Treatment::None) };
-    let pack = || pack_weights(lowering, weights, [groups, size], treatment);
+    let pack = || weights::pack(lowering, weights, [groups, size], treatment);
     let packed = lowering.shared.weights.get_or_prepare((graph[weights].fingerprint, groups, size, treatment), pack)?;
     let epilogue = Epilogue::fuse(lowering, value, epilogue, Epilogue::as_rows(&graph.guards), &mut operands)?;
     let shape = graph.shape(value);
@@ -74,52 +76,6 @@ pub(super) fn lower<S: Simd>(
         _ => lowering.emit(Some(value), operands, Winograd::<S, 2> { simd, packed, epilogue, before, extent }),
     }
     Ok(())
-}
-
-/// Each panel holds the matrices of all the transform's points, one after the other.
-fn pack_weights<S: Simd>(
-    lowering: &Lowering<S>,
-    weights: Value,
-    [groups, size]: [usize; 2],
-    treatment: Treatment,
-) -> Result<Packed> {
-    const fn at(point: f32, other: f32) -> [f32; 3] {
-        let divisor = 2.0 * point * point * (point * point - other * other);
-        [1.0 / divisor, point / divisor, point * point / divisor]
-    }
-    const FOUR: [[f32; 3]; 6] =
-        [[1.0 / (A * A * B * B), 0.0, 0.0], at(A, B), at(-A, B), at(B, A), at(-B, A), [0.0, 0.0, 1.0]];
-    const TWO: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
-    let (simd, transform): (S, &[[f32; 3]]) = (lowering.simd, if size == 4 { &FOUR } else { &TWO });
-    let (root, layout) = lowering.graph.viewed(weights);
-    let (tensor, layout) = (lowering.fold(root)?, layout.evaluate(&[]));
-    let (channels, filters) = (layout.shape[2], layout.shape[3] / groups);
-    let matrix = Matrix::of(Ptr::of(tensor.bytes()).cast::<f32>().offset(layout.offset), &layout, 0, 0);
-    let packed = Packed::new(
-        lowering,
-        [groups, transform.len().pow(2) * channels, filters],
-        &[],
-        treatment,
-        &|group, columns, panel| {
-            let columns = group * filters + columns.start..group * filters + columns.end;
-            let tap_len = channels * columns.len().next_multiple_of(S::LANES);
-            let mut taps = vec![0.0; 9 * tap_len];
-            // SAFETY: the graph checked the view against the tensor, and `taps` holds a panel of all its rows.
-            unsafe { matrix.pack(simd, 0..9 * channels, columns, Ptr::of_mut(&mut taps)) };
-            panel.fill(0.0);
-            for (point, sums) in panel.chunks_mut(tap_len).enumerate() {
-                for (tap, weights) in taps.chunks(tap_len).enumerate() {
-                    let factor =
-                        transform[point / transform.len()][tap / 3] * transform[point % transform.len()][tap % 3];
-                    if factor != 0.0 {
-                        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += factor * weight);
-                    }
-                }
-            }
-        },
-    );
-    tensor.release();
-    packed
 }
 
 /// Operands: the result `[1, pixels, filters]`, the image `[batch, height, width, channels]`, and the epilogue's.

@@ -1,7 +1,7 @@
-//! AVX-512's `bfloat16` instructions.
+//! AVX-512's dot products of 16-bit numbers.
 //!
 //! They are written as assembly so that they inline into kernels compiled for plain AVX-512, which then serve both.
-//! For all of them: the processor has AVX-512 BF16.
+//! For all of them: the processor has AVX-512 BF16 and VNNI.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -12,6 +12,16 @@ pub(super) unsafe fn dot(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
     // SAFETY: the caller's promise; only these registers are touched.
     unsafe {
         asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(nomem, nostack, preserves_flags));
+    }
+    sums
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+pub(super) unsafe fn dot_shorts(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
+    // SAFETY: the caller's promise; only these registers are touched.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(nomem, nostack, preserves_flags));
     }
     sums
 }
