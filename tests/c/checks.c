@@ -92,6 +92,20 @@ static void results_outlive_the_bytes_the_input_and_the_model(void) {
     corten_results_free(scalar), corten_results_free(empty);
 }
 
+static void data_may_lie_at_any_address(void) {
+    corten_model *model = load("difference.onnx");
+    int64_t room[8];
+    char *odd = memcpy((char *)room + 1, A, sizeof A);
+    corten_tensor inputs[] = {INPUTS[0], {"a", CORTEN_FLOAT32, 2, SHAPE, odd, sizeof A}};
+    corten_results *results;
+    EXPECT(!corten_model_run(model, inputs, 2, &results));
+    EXPECT(!memcmp(corten_results_get(results, 0)->data, MINUS, sizeof MINUS));
+    corten_results_free(results);
+    inputs[1].shape = memcpy(odd, SHAPE, sizeof SHAPE);
+    EXPECT(fails(corten_model_run(model, inputs, 2, &results), CORTEN_ERROR_INPUT, "not aligned"));
+    corten_model_free(model);
+}
+
 static float total_after_adding_one(const corten_model *add) {
     corten_results *results;
     corten_tensor ones = {"x0", CORTEN_FLOAT32, 1, SHAPE + 1, (float[]){1, 1, 1}, 12};
@@ -158,6 +172,7 @@ int main(void) {
     a_saved_model_loads();
     ports_are_described();
     results_outlive_the_bytes_the_input_and_the_model();
+    data_may_lie_at_any_address();
     state_is_kept_until_reset();
     bad_models_are_errors();
     bad_tensors_are_errors();

@@ -1,5 +1,9 @@
 """LiteRT with the delegate, against LiteRT alone and Corten alone."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
@@ -131,6 +135,25 @@ def test_fallback_can_be_refused_or_logged(capfd):
         delegated(dense_layers("BUCKETIZE"), WHOLE)
     delegated(dense_layers("BUCKETIZE"), {"logging-severity": "info"})
     assert "Corten: 5 of 6 nodes are delegated" in capfd.readouterr().err
+
+
+COUNT_NEW_THREADS = """
+import os, sys, corten
+from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
+delegates, kernels = [load_delegate(corten.delegate_path())], OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+before = len(os.listdir("/proc/self/task"))
+interpreter = Interpreter(None, sys.stdin.buffer.read(), delegates, int(sys.argv[1]), kernels)
+interpreter.allocate_tensors()
+interpreter.invoke()
+print(len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+@pytest.mark.parametrize(("interpreter", "environment", "workers"), [(1, "", 0), (3, "2", 2), (1, "2", 1)])
+def test_the_interpreter_sets_the_number_of_threads(interpreter, environment, workers):
+    content, variables = serialize(single("TANH", real(1000, 1000))), os.environ | {"CORTEN_THREADS": environment}
+    command = [sys.executable, "-c", COUNT_NEW_THREADS, str(interpreter)]
+    assert int(subprocess.check_output(command, input=content, env=variables)) == workers
 
 
 def test_arm_nns_options_are_accepted():

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import sys
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -119,6 +120,33 @@ def test_a_value_is_checked_and_described(api):
     assert api.refusal("TensorAt", value, (c_int64 * 2)(2, 0), 2, byref(c_void_p()))[0] == INVALID_ARGUMENT
     assert api.get("GetTensorShapeElementCount", api.get("GetTensorTypeAndShape", value)) == 6
     assert (api.get("GetTensorSizeInBytes", value), api.get("GetValueType", value, kind=c_int)) == (24, 1)
+
+
+def test_the_default_allocator_reserves(api):
+    allocator = api.get("GetAllocatorWithDefaultOptions")
+    _, _, free, _, reserve = (c_void_p * 5).from_address(allocator)
+    start = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t)(reserve)(allocator, 100)
+    assert start
+    ctypes.CFUNCTYPE(None, c_void_p, c_void_p)(free)(allocator, start)
+
+
+def test_an_allocator_that_lacks_its_functions_is_an_error(ours):
+    assert b"memory info" in ours.refusal("SessionGetInputName", ours.session(), 0, (c_size_t * 4)(23), c_void_p())[1]
+
+
+def test_every_size_has_a_name(ours):
+    info, names = ours.get("CreateTensorTypeAndShapeInfo"), (c_char_p * 2)()
+    ours.call("SetDimensions", info, (c_int64 * 2)(-1, 3), 2)
+    ours.call("SetSymbolicDimensions", info, (c_char_p * 1)(b"rows"), 1)
+    ours.call("GetSymbolicDimensions", info, names, 2)
+    assert list(names) == [b"rows", b""]
+
+
+def test_a_message_that_cannot_be_printed_does_not_end_the_host():
+    code = "from ctypes import *; import sys; base = CDLL(sys.argv[1]).OrtGetApiBase\n"
+    code += "base.restype = POINTER(CFUNCTYPE(c_void_p, c_int)); print(base()[0](99))"
+    with open("/dev/full", "w") as full:
+        assert subprocess.check_output([sys.executable, "-c", code, corten.delegate_path()], stderr=full) == b"None\n"
 
 
 def test_bound_outputs_are_listed(api):

@@ -37,16 +37,26 @@ impl Place {
     }
 }
 
-/// The start of an `OrtAllocator`, which may be the caller's own.
+/// The start of an `OrtAllocator`, which may be the caller's own. One that only frees may lack the other functions.
 #[repr(C)]
 pub struct Allocator {
     version: u32,
-    allocate: extern "C" fn(&Allocator, usize) -> *mut c_void,
-    pub free: unsafe extern "C" fn(&Allocator, *mut c_void),
-    place: extern "C" fn(&Allocator) -> &Place,
+    allocate: Option<Allocate>,
+    free: Option<unsafe extern "C" fn(&Allocator, *mut c_void)>,
+    place: Option<extern "C" fn(&Allocator) -> Option<&Place>>,
 }
 
-static DEFAULT: Allocator = {
+type Allocate = extern "C" fn(&Allocator, usize) -> *mut c_void;
+
+/// A whole `OrtAllocator`, as callers reach its functions directly. Those after `reserve` are optional.
+#[repr(C)]
+struct WholeAllocator {
+    start: Allocator,
+    reserve: Allocate,
+    _optional: [Option<extern "C" fn()>; 3],
+}
+
+static DEFAULT: WholeAllocator = {
     extern "C" fn allocate(_: &Allocator, len: usize) -> *mut c_void {
         // SAFETY: it takes any size.
         unsafe { libc::malloc(len.max(1)) }
@@ -55,16 +65,23 @@ static DEFAULT: Allocator = {
         // SAFETY: the caller had it from `allocate`.
         unsafe { libc::free(start) }
     }
-    extern "C" fn place(_: &Allocator) -> &Place {
-        &HOST
+    extern "C" fn place(_: &Allocator) -> Option<&Place> {
+        Some(&HOST)
     }
-    // Later versions have more functions.
-    Allocator { version: 17, allocate, free, place }
+    let start = Allocator { version: 25, allocate: Some(allocate), free: Some(free), place: Some(place) };
+    WholeAllocator { start, reserve: allocate, _optional: [None; 3] }
 };
 
 impl Allocator {
-    pub fn place(&self) -> &Place {
-        (self.place)(self)
+    pub fn place(&self) -> Result<&Place> {
+        self.place.and_then(|place| place(self)).ok_or_else(|| error!(Input, "the allocator has no memory info"))
+    }
+
+    /// # Safety
+    /// `start` is this allocator's to free, and is not used again.
+    pub unsafe fn free(&self, start: *mut c_void) {
+        // SAFETY: the caller's promise.
+        self.free.inspect(|free| unsafe { free(self, start) });
     }
 
     /// An array for the caller to free, or null if it is empty.
@@ -72,7 +89,7 @@ impl Allocator {
         if values.is_empty() {
             return Ok(std::ptr::null_mut());
         }
-        self.place().check_is_host()?;
+        self.place()?.check_is_host()?;
         let start = self.allocate(size_of_val(&values[..]))?.cast::<T>();
         // SAFETY: the allocation has room for all, and is aligned for any of C's types.
         values.into_iter().enumerate().for_each(|(at, value)| unsafe { start.add(at).write(value) });
@@ -84,7 +101,7 @@ impl Allocator {
     }
 
     fn allocate(&self, len: usize) -> Result<*mut c_void> {
-        let start = NonNull::new((self.allocate)(self, len));
+        let start = self.allocate.and_then(|allocate| NonNull::new(allocate(self, len)));
         start.map(NonNull::as_ptr).ok_or_else(|| error!(Memory, "cannot allocate {len} bytes"))
     }
 }
@@ -128,11 +145,11 @@ extern "C" fn MemoryInfoGetDeviceType(place: In<Place>, out: Out<c_int>) {
 }
 
 extern "C" fn GetAllocatorWithDefaultOptions(out: Out<&Allocator>) -> Status {
-    status(|| out.set(&DEFAULT))
+    status(|| out.set(&DEFAULT.start))
 }
 
 extern "C" fn CreateAllocator(_session: In<Session>, place: In<Place>, out: Out<&Allocator>) -> Status {
-    status(|| place.get()?.check_is_host().and_then(|()| out.set(&DEFAULT)))
+    status(|| place.get()?.check_is_host().and_then(|()| out.set(&DEFAULT.start)))
 }
 
 extern "C" fn AllocatorAlloc(allocator: In<Allocator>, len: usize, out: Out<*mut c_void>) -> Status {
@@ -141,11 +158,11 @@ extern "C" fn AllocatorAlloc(allocator: In<Allocator>, len: usize, out: Out<*mut
 
 unsafe extern "C" fn AllocatorFree(allocator: In<Allocator>, start: *mut c_void) -> Status {
     // SAFETY: the caller had it from this allocator.
-    status(|| allocator.get().map(|allocator| unsafe { (allocator.free)(allocator, start) }))
+    status(|| allocator.get().map(|allocator| unsafe { allocator.free(start) }))
 }
 
 extern "C" fn AllocatorGetInfo(allocator: In<Allocator>, out: Out<*const Place>) -> Status {
-    status(|| out.set(allocator.get()?.place()))
+    status(|| out.set(allocator.get()?.place()?))
 }
 
 slots! {

@@ -33,7 +33,7 @@ use corten_ir::error;
 pub use metadata::Metadata;
 pub use options::check_config_entry;
 
-use crate::ffi::{In, Text, c_string, guarded};
+use crate::ffi::{In, Text, c_string, guarded, log, release};
 
 /// The newest release whose table this one stands in for.
 pub const VERSION: &CStr = c"1.32.0";
@@ -76,8 +76,6 @@ extern "C" fn GetErrorMessage(status: In<Failure>) -> *const c_char {
 extern "C" fn GetBuildInfoString() -> *const c_char {
     concat!("Corten ", env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
-
-extern "C" fn release<T>(_object: Option<Box<T>>) {}
 
 // The caller clears its own arguments away, so these three can stand in for a function that takes any.
 
@@ -160,7 +158,7 @@ extern "C" fn api(version: u32) -> *const usize {
     if (1..=API_VERSION).contains(&version) {
         return TABLE.as_ptr();
     }
-    eprintln!("Corten has versions 1 to {API_VERSION} of ONNX Runtime's API, and not {version}");
+    log(format_args!("there are versions 1 to {API_VERSION} of ONNX Runtime's API, and not {version}"));
     ptr::null()
 }
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 
-use corten::{Extent, Port};
+use corten::Port;
 
 use super::{Status, release, status};
-use crate::ffi::{Array, Count, In, Mut, Out, Text, c_string, dtype_code};
+use crate::ffi::{Array, Count, In, Mut, Out, Text, axes, dtype_code};
 
 /// `OrtTensorTypeAndShapeInfo`
 #[derive(Clone, Default)]
@@ -36,14 +36,11 @@ pub enum Type {
 impl Type {
     /// `overrides` gives sizes to named axes.
     pub fn of(port: &Port, overrides: &HashMap<String, i64>) -> Self {
-        let axis = |extent: &Extent| match extent {
-            Extent::Fixed(size) => (*size as i64, CString::default()),
-            Extent::Named(name) => {
-                overrides.get(name).map_or_else(|| (-1, c_string(name)), |&size| (size, CString::default()))
-            }
-            Extent::Unknown => (-1, CString::default()),
+        let settle = |(size, name): (i64, CString)| match overrides.get(&*name.to_string_lossy()) {
+            Some(&size) if !name.is_empty() => (size, CString::default()),
+            _ => (size, name),
         };
-        let (sizes, names) = port.shape.iter().flatten().map(axis).unzip();
+        let (sizes, names) = axes(port).map(settle).unzip();
         let tensor =
             Self::Tensor(TensorType { code: dtype_code(port.dtype), sizes, names, lacks_shape: port.shape.is_none() });
         let content = if port.is_sequence { Self::Sequence(tensor.into()) } else { tensor };
@@ -98,7 +95,10 @@ extern "C" fn SetDimensions(mut ty: Mut<TensorType>, sizes: Array<i64>, rank: Co
 
 extern "C" fn SetSymbolicDimensions(mut ty: Mut<TensorType>, names: Array<Text>, rank: Count) -> Status {
     status(|| {
-        ty.get()?.names = names.get(rank)?.iter().map(|name| name.raw().unwrap_or_default().into()).collect();
+        let ty = ty.get()?;
+        ty.names = names.get(rank)?.iter().map(|name| name.raw().unwrap_or_default().into()).collect();
+        // Callers read one for each size.
+        ty.names.resize(ty.names.len().max(ty.sizes.len()), CString::default());
         Ok(())
     })
 }

@@ -39,7 +39,7 @@ impl Drop for Dense {
     fn drop(&mut self) {
         if let Owner::Deleter(deleter) = self.owner {
             // SAFETY: a deleter must outlive its values, and this is the one call for these bytes.
-            unsafe { ((*deleter).free)(&*deleter, self.start()) };
+            unsafe { (*deleter).free(self.start()) };
         }
     }
 }
@@ -78,8 +78,7 @@ impl Dense {
 
     /// It shares no bytes with anything else.
     pub fn from_tensor(tensor: Tensor) -> Result<Arc<Self>> {
-        let sizes = tensor.shape().iter().map(|&size| size as i64).collect();
-        Ok(Self::owning(whole_bytes(tensor.dtype())?, sizes, tensor.into_buffer()?))
+        Ok(Self::owning(whole_bytes(tensor.dtype())?, ffi::sizes(&tensor), tensor.into_buffer()?))
     }
 
     pub fn into_tensor(self: Arc<Self>) -> Result<Tensor> {
@@ -128,7 +127,7 @@ extern "C" fn CreateTensorAsOrtValue(
     out: Out<Option<Box<Value>>>,
 ) -> Status {
     let make = || {
-        allocator.get()?.place().check_is_host()?;
+        allocator.get()?.place()?.check_is_host()?;
         let (dtype, len) = measure(code, sizes.get(rank)?)?;
         Ok(Dense::owning(dtype, sizes.get(rank)?.to_vec(), Buffer::zeroed(len)?).into())
     };
@@ -161,7 +160,7 @@ extern "C" fn CreateTensorWithDataAndDeleterAsOrtValue(
     out: Out<Option<Box<Value>>>,
 ) -> Status {
     let make = || {
-        deleter.get()?.place().check_is_host()?;
+        deleter.get()?.place()?.check_is_host()?;
         Dense::lent(code, sizes.get(rank)?, (start, len), Owner::Deleter(deleter.get()?))
     };
     status(|| out.give(make))

@@ -12,7 +12,7 @@ use super::interpreter::{self, Declaration, List, RawQuantization, RawSparsity, 
 use super::kernel::Handle;
 use super::settings::Settings;
 use super::{ALLOWS_DYNAMIC_TENSORS, Interpreter, NAME, selection};
-use crate::ffi::{Array, Count, Text, Unused, c_string, guarded};
+use crate::ffi::{Array, Count, Text, Unused, c_string, guarded, log, release};
 
 /// `TfLiteContext`
 #[repr(C)]
@@ -186,13 +186,16 @@ impl Interpreter for Context {
 
 extern "C" fn init(context: Context, params: &Params, _len: usize) -> Box<Handle> {
     let mut options = params.delegate.settings.options.clone();
-    // Python's interpreter says 1 when it was told nothing, so only more counts as a choice.
-    let chosen = usize::try_from(context.raw().threads).ok().filter(|&threads| threads > 1);
+    // Python's interpreter says 1 when it was told nothing, so that gives way to the environment. C's says -1.
+    let fewest = if std::env::var_os("CORTEN_THREADS").is_some_and(|text| !text.is_empty()) { 2 } else { 1 };
+    let chosen = usize::try_from(context.raw().threads).ok().filter(|&threads| threads >= fewest);
     options.threads = options.threads.or(chosen);
     Handle::new(&context, params.nodes.get(), params.outputs.get(), options)
 }
 
-extern "C" fn free(_context: Context, _kernel: Option<Box<Handle>>) {}
+extern "C" fn free(_context: Context, kernel: Option<Box<Handle>>) {
+    release(kernel);
+}
 
 extern "C" fn prepare(context: Context, node: &Node) -> Status {
     // SAFETY: this is what `init` returned, and an interpreter makes one call at a time.
@@ -238,7 +241,7 @@ extern "C" fn tflite_plugin_create_delegate(
     });
     let complain = |error: &corten::Error| match report {
         Some(report) => report(c_string(error).as_ptr()),
-        None => eprintln!("Corten: {error}"),
+        None => log(error),
     };
     Some(Box::new(Delegate {
         settings: Box::new(settings.inspect_err(complain).ok()?),

@@ -6,7 +6,7 @@ use corten_ir::{ensure, error};
 
 use super::interpreter::{List, Status, Storage, allocation, check};
 use super::{Interpreter, selection};
-use crate::ffi::{Borrowed, guarded};
+use crate::ffi::{self, Borrowed, guarded};
 
 /// A node's `user_data`. TFLite takes no error while it makes a kernel, so that waits for the next stage.
 pub struct Handle(Result<Kernel>);
@@ -98,9 +98,9 @@ pub fn input_shapes(interpreter: &impl Interpreter, partition: &Partition) -> Re
 }
 
 fn shape(edge: &Edge, sizes: &[i32]) -> Result<Vec<usize>> {
-    let size =
-        |&size: &i32| usize::try_from(size).map_err(|_| error!(Input, "the shape {sizes:?} has a negative size"));
-    sizes.iter().chain(edge.is_complex.then_some(&2)).map(size).collect()
+    let mut shape = ffi::shape(sizes)?;
+    shape.extend(edge.is_complex.then_some(2));
+    Ok(shape)
 }
 
 fn resize(interpreter: &impl Interpreter, edge: &Edge, shape: &[usize]) -> Result<()> {

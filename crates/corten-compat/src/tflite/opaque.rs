@@ -15,7 +15,7 @@ use super::interpreter::{self, Declaration, List, RawQuantization, Status, Stora
 use super::kernel::Handle;
 use super::settings::Settings;
 use super::{ALLOWS_DYNAMIC_TENSORS, Interpreter, NAME, selection};
-use crate::ffi::{Text, guarded};
+use crate::ffi::{Text, guarded, log, release};
 
 type Opaque = *mut c_void;
 
@@ -177,7 +177,9 @@ extern "C" fn init(context: Context, params: &Params, _len: usize) -> Box<Handle
     Handle::new(&context, params.nodes.get(), params.outputs.get(), params.settings.options.clone())
 }
 
-extern "C" fn free(_context: Context, _kernel: Option<Box<Handle>>) {}
+extern "C" fn free(_context: Context, kernel: Option<Box<Handle>>) {
+    release(kernel);
+}
 
 extern "C" fn prepare(context: Context, node: Opaque) -> Status {
     // SAFETY: this is what `init` returned, and an interpreter makes one call at a time.
@@ -276,7 +278,7 @@ extern "C" fn create(tflite_settings: Option<Table>) -> Opaque {
             })
         })
     });
-    made.inspect_err(|error| eprintln!("Corten: {error}")).unwrap_or(ptr::null_mut())
+    made.inspect_err(|error| log(error)).unwrap_or(ptr::null_mut())
 }
 
 extern "C" fn destroy(delegate: Opaque) {

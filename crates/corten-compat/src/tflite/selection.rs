@@ -8,7 +8,7 @@ use corten_ir::{ensure, error};
 
 use super::settings::Settings;
 use super::{Interpreter, kernel};
-use crate::ffi::guarded;
+use crate::ffi::{guarded, log};
 
 const DEQUANTIZE: i32 = 6;
 const DENSIFY: i32 = 124;
@@ -26,7 +26,7 @@ pub fn select(interpreter: &impl Interpreter, settings: &Settings) -> Result<Vec
     let summary = format!("{} of {} nodes are delegated{}", taken.len(), plan.len(), reasons.concat());
     ensure!(settings.falls_back || reasons.is_empty(), Unsupported, "fallback is disabled, but only {summary}");
     if settings.is_verbose {
-        eprintln!("Corten: {summary}");
+        log(summary);
     }
     // Else the first partition would unpack the weights of all, and hand them on in each call.
     if !reasons.is_empty() {

@@ -3,6 +3,8 @@
 use corten::{Options, Precision, Result};
 use corten_ir::{bail, ensure, error};
 
+use crate::ffi::log;
+
 /// Options that tune Arm NN or relax its checks. No result of Corten's depends on them.
 const WITHOUT_EFFECT: [&str; 15] = [
     "allow-expanded-dims",
@@ -101,7 +103,7 @@ fn backends(list: &str) -> Result<Vec<String>> {
             "GpuAcc" => match corten::backends().into_iter().find(|name| name != "cpu" && name != "reference") {
                 Some(gpu) => found.push(gpu),
                 // Programs list it before a CPU backend so that they run anywhere.
-                None if names.len() > 1 => eprintln!("Corten: this machine has no GPU, so GpuAcc is skipped"),
+                None if names.len() > 1 => log("this machine has no GPU, so GpuAcc is skipped"),
                 None => bail!(Backend, "GpuAcc needs a GPU, and this machine has none"),
             },
             own => found.push(own.to_owned()),

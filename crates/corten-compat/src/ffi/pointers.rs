@@ -4,45 +4,12 @@
 //! returns. The functions that take them then need no `unsafe` of their own.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 
-use corten::{DType, Error, Memory, Result};
+use corten::{Error, Result};
 use corten_ir::{ensure, error};
-
-/// Does `work`, and turns a panic into an error, since none may unwind into C.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(error!(Backend, "a bug in Corten: {}", message.unwrap_or("it panicked")))
-    })
-}
-
-/// `text` up to its first zero byte, which is all that C would see.
-pub fn c_string(text: impl ToString) -> CString {
-    CString::new(text.to_string().split('\0').next().unwrap_or_default()).expect("the zero bytes were cut off")
-}
-
-/// The element type that ONNX gives this number.
-pub fn dtype(code: i32) -> Result<DType> {
-    corten_formats::onnx::dtype(code.into()).map_err(|error| error.within("Corten lacks this type"))
-}
-
-/// The inverse of [`dtype`].
-pub fn dtype_code(wanted: DType) -> i32 {
-    // Strings and complex numbers are skipped, as their errors would cost more than a small model's run.
-    let mut codes = (1..=7).chain(9..=13).chain(16..64);
-    codes.find(|&code| dtype(code).is_ok_and(|dtype| dtype == wanted)).unwrap_or(0)
-}
-
-pub fn shape(sizes: &[i64]) -> Result<Vec<usize>> {
-    let size =
-        |&size: &i64| usize::try_from(size).map_err(|_| error!(Input, "the shape {sizes:?} has a negative size"));
-    sizes.iter().map(size).collect()
-}
 
 fn null() -> Error {
     error!(Input, "a pointer that is needed is null")
@@ -170,7 +137,8 @@ impl<T> Array<T> {
     fn whole(&self, Count(len): Count) -> Result<*mut [T]> {
         let fits = len.checked_mul(size_of::<T>()).is_some_and(|bytes| isize::try_from(bytes).is_ok());
         ensure!(fits, Input, "no array has {len} elements");
-        let start = NonNull::new(self.0).or((len == 0).then(NonNull::dangling)).ok_or_else(null)?;
+        let start = if len == 0 { NonNull::dangling() } else { NonNull::new(self.0).ok_or_else(null)? };
+        ensure!(start.is_aligned(), Input, "an array at {start:p} is not aligned to {} bytes", align_of::<T>());
         Ok(ptr::slice_from_raw_parts_mut(start.as_ptr(), len))
     }
 
@@ -190,47 +158,5 @@ impl<T> Array<T> {
         // SAFETY: as for `get_mut`, and each place is below the count.
         (0..count.0).zip(values).for_each(|(at, value)| unsafe { start.add(at).write(value) });
         Ok(())
-    }
-}
-
-/// Bytes that another program owns.
-pub struct Borrowed(NonNull<[u8]>);
-
-// SAFETY: the bytes belong to no thread.
-unsafe impl Send for Borrowed {}
-// SAFETY: the bytes are only read.
-unsafe impl Sync for Borrowed {}
-
-impl Borrowed {
-    /// A null `start` has no bytes.
-    ///
-    /// # Safety
-    /// The bytes must be valid, and not be written, for as long as anything reads the result.
-    pub unsafe fn memory(start: *const c_void, len: usize) -> Arc<dyn Memory> {
-        let (start, len) = NonNull::new(start.cast_mut().cast()).map_or((NonNull::dangling(), 0), |start| (start, len));
-        Arc::new(Self(NonNull::slice_from_raw_parts(start, len)))
-    }
-}
-
-impl Memory for Borrowed {
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: as promised to `memory`.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_becomes_an_error() {
-        let error = guarded::<()>(|| panic!("index {} is out of range", 7)).unwrap_err();
-        assert_eq!(error.to_string(), "a bug in Corten: index 7 is out of range");
-    }
-
-    #[test]
-    fn every_type_has_its_own_number() {
-        DType::ALL.iter().for_each(|&own| assert_eq!(dtype(dtype_code(own)).unwrap(), own));
     }
 }
