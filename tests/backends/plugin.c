@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <threads.h>
 
 #include "corten_plugin.h"
 
@@ -33,6 +34,13 @@ static bool enter(FILE *log, const char *function, char *message) {
 }
 
 static bool open_log(size_t threads, void **state, char *message) {
+#ifdef SLOW_TO_OPEN
+    static volatile bool is_opening;
+    if (is_opening) return strcpy(message, "it is being opened already"), false;
+    is_opening = true;
+    thrd_sleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+    is_opening = false;
+#endif
     FILE *log = *state = fopen("calls.jsonl", "w");
     setvbuf(log, NULL, _IONBF, 0);
     fprintf(log, "{\"threads\": %zu}\n", threads);

@@ -209,3 +209,9 @@ def test_only_the_given_path_is_tried(probe):
         corten.load(model, ["probe", "cpu"])
     for path in ["probe.so", Path("a: plug-in")]:
         assert placed(check(model, feeds, [path, "cpu"]), "probe") == ["softmax"]
+
+
+def test_models_that_load_at_once_open_their_plug_in_by_turns(probe):
+    backends, (model, _) = [probe("-DSLOW_TO_OPEN"), "cpu"], build(softmax)
+    with ThreadPoolExecutor(3) as pool:
+        assert len(list(pool.map(lambda _: corten.load(model, backends), range(3)))) == 3

@@ -53,8 +53,9 @@ typedef struct corten_plugin_operation {
     bool is_fixed;
 } corten_plugin_operation;
 
-/* Each function may be called on any thread. Any but `open` and `close` may be running on several at once, and `run`
- * even with the same `prepared`. None may throw or jump out. Only `supports` and `run` are required. */
+/* Each function may be called on any thread. Calls of `open` and `close` take turns among themselves. The others may
+ * be running on several threads at once, also while another model opens or closes, and `run` even with the same
+ * `prepared`. None may throw or jump out. Only `supports` and `run` are required. */
 typedef struct corten_plugin {
     uint32_t version; /* CORTEN_PLUGIN_VERSION; it stays first in every version */
     const char *name; /* shown beside the steps that the plug-in runs */

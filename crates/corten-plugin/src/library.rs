@@ -4,12 +4,15 @@ use std::error::Error as _;
 use std::ffi::{CStr, c_char};
 use std::path::Path;
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use corten_ir::{Buffer, Result, Tensor, bail, ensure, error};
 
 use crate::abi::{self, ENTRY, Opaque, VERSION};
 use crate::offer::Offer;
+
+/// Held during `open` and `close`, which the header promises never overlap.
+static TURN: Mutex<()> = Mutex::new(());
 
 /// A plug-in, opened for one model.
 pub(crate) struct Library {
@@ -83,6 +86,7 @@ impl Library {
         std::mem::forget(library);
         let mut state = null_mut();
         if let Some(open) = table.open {
+            let _turn = TURN.lock();
             // SAFETY: the arguments are as the header says.
             attempt(|message| unsafe { open(threads, &mut state, message) })
                 .map_err(|cause| cause.within("it failed to open"))?;
@@ -99,6 +103,7 @@ impl Library {
 impl Drop for Library {
     fn drop(&mut self) {
         if let Some(close) = self.table.close {
+            let _turn = TURN.lock();
             // SAFETY: it was opened, and whatever it prepared held it until released.
             unsafe { close(self.state) };
         }
