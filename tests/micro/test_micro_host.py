@@ -13,7 +13,7 @@ from operator_cases import CASES
 from random_graphs import Builder
 
 import corten
-from builders import EXAMPLE, ROOT, echo, model_of, normal, refused, save
+from builders import EXAMPLE, ROOT, call, echo, model_of, normal, refused, save
 from corten._core import command
 from shared_data import shared
 
@@ -57,6 +57,11 @@ def lookup():
     return model_of([node], {"x": ("int64", [2])}, {"y": ("float32", [2])}, {"table": normal(5)})
 
 
+def chain(length):
+    nodes = [helper.make_node(["Mul", "Add"][at % 2], [f"t{at}", "c"], [f"t{at + 1}"]) for at in range(length)]
+    return model_of(nodes, {"t0": ("int8", [3])}, {f"t{length}": ("int8", [3])}, {"c": np.int8([3, 5, 7])})
+
+
 def all_cases():
     for number, case in enumerate(CASES):
         if not any(tensor and np.iscomplexobj(tensor.data) for tensor in case.node.inputs):
@@ -66,6 +71,7 @@ def all_cases():
         yield f"random-{seed}", (model.SerializeToString(), calls[:1])
     yield "example", ((EXAMPLE / "model.onnx").read_bytes(), [{"image": normal(1, 3, 48, 48)}])
     yield "odd name", (echo(shape=[3], name=ODD_NAME).SerializeToString(), [{ODD_NAME: normal(3)}])
+    yield "chain", (chain(300).SerializeToString(), [{"t0": np.int8([1, 2, 3])}])
     yield "wild index", (lookup().SerializeToString(), [{"x": np.array([1, 5])}])
     if "CORTEN_TEST_DATA" in os.environ:
         yield from ((name, published(name)) for name in PUBLISHED)
@@ -81,8 +87,8 @@ def ran(tmp_path_factory):
         shapes = [f"--shape={port}={'x'.join(map(str, x.shape))}" for port, x in calls[0].items() if x.ndim]
         if command(["convert", str(folder / "model"), str(folder / f"m{number}.rs"), *shapes]) == 0:
             model = corten.load(content, "reference")
-            given = [[np.uint8(at == 2), *(call[port.name] for port in model.inputs)] for at, call in enumerate(calls)]
-            (folder / f"{number}.in").write_bytes(b"".join(x.tobytes() for call in given for x in call))
+            given = [[np.uint8(at == 2), *(feed[port.name] for port in model.inputs)] for at, feed in enumerate(calls)]
+            (folder / f"{number}.in").write_bytes(b"".join(x.tobytes() for feed in given for x in feed))
             converted[name] = model, calls, folder / f"{number}.out"
     numbers = range(len(converted))
     listed = ", ".join(f"({number}, &m{number}::MODEL)" for number in numbers)
@@ -99,10 +105,10 @@ def ran(tmp_path_factory):
 
 def check(model, calls, path):
     results = path.read_bytes()
-    for number, call in enumerate(calls):
+    for number, feed in enumerate(calls):
         if number == 2:
             model.reset()
-        for want in model.run(call).values():
+        for want in model.run(feed).values():
             got, results = np.frombuffer(results, want.dtype, want.size).reshape(want.shape), results[want.nbytes :]
             allowed = 2e-5 * np.abs(want[np.isfinite(want)]).max(initial=1e-3) if want.dtype.kind == "f" else 0
             np.testing.assert_allclose(got.astype(float), want.astype(float), 0, allowed, err_msg=str(path))
@@ -133,6 +139,11 @@ def test_published_models_with_and_without_state(ran, name):
 
 def test_a_float_model_with_its_channels_first(ran):
     check(*ran["example"])
+
+
+def test_a_long_chain_is_cut_into_steps(ran, tmp_path):
+    check(*ran["chain"])
+    call("convert", save(chain(20000), tmp_path / "model.onnx"), tmp_path / "model.rs")
 
 
 def test_a_name_stays_text(ran):

@@ -4,6 +4,8 @@ use corten_ir::{Binary, Graph, Op, Term, Value};
 
 /// A cast, less a zero point, times a scale.
 const LONGEST_WIDENING: usize = 3;
+/// The most nodes in a row that one step computes. Spelling them recurses, here and in the compiler.
+const DEEPEST: usize = 128;
 
 /// How often each element of a value is wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +26,8 @@ impl Demand {
 pub(crate) fn stored(graph: &Graph) -> Vec<bool> {
     let is_cheap = cheap(graph);
     let (mut demands, mut stored) = (vec![Demand::Never; is_cheap.len()], vec![false; is_cheap.len()]);
+    // How many nodes lie between each and the farthest step that computes it.
+    let mut depths = vec![0; is_cheap.len()];
     graph.outputs.iter().for_each(|output| stored[output.index()] = true);
     for value in graph.values().rev() {
         let (node, mut demand) = (&graph[value], demands[value.index()]);
@@ -32,10 +36,10 @@ pub(crate) fn stored(graph: &Graph) -> Vec<bool> {
             _ if demand == Demand::Never || is_cheap[value.index()] => false,
             // The first can fail, and the others work on whole rows.
             Op::Gather { .. } | Op::Softmax | Op::Norm { .. } => true,
-            _ => demand == Demand::Often,
+            _ => demand == Demand::Often || depths[value.index()] >= DEEPEST,
         };
         if stored[value.index()] {
-            demand = Demand::Once(value);
+            (demand, depths[value.index()]) = (Demand::Once(value), 0);
         }
         let passed = match (&node.op, demand) {
             (_, Demand::Never) => continue,
@@ -48,6 +52,7 @@ pub(crate) fn stored(graph: &Graph) -> Vec<bool> {
         };
         for input in node.inputs.iter().filter(|_| !node.is_constant) {
             demands[input.index()] = demands[input.index()].and(passed);
+            depths[input.index()] = depths[input.index()].max(depths[value.index()] + 1);
         }
     }
     stored

@@ -60,6 +60,8 @@ pub struct Session<'a> {
     buffer: &'a mut [u8],
     is_fresh: bool,
     has_results: bool,
+    /// A bit for each of the first 32 inputs, which is set once it has been handed out since the last run.
+    filled: u32,
 }
 
 impl Model {
@@ -69,7 +71,7 @@ impl Model {
             return Err(Error::BufferTooSmall { needed: self.buffer_bytes, given: buffer.len() });
         }
         let aligned = buffer.as_ptr().addr().wrapping_neg() % memory::ALIGNMENT;
-        Ok(Session { model: self, buffer: &mut buffer[aligned..], is_fresh: true, has_results: false })
+        Ok(Session { model: self, buffer: &mut buffer[aligned..], is_fresh: true, has_results: false, filled: 0 })
     }
 }
 
@@ -78,11 +80,16 @@ impl Session<'_> {
     pub fn input<T: Number>(&mut self, number: usize) -> Result<&mut [T]> {
         let bytes = bytes_of::<T>(self.model.inputs, number)?;
         self.has_results = false;
+        self.filled |= 1u32.unbounded_shl(number as u32);
         Ok(bytemuck::cast_slice_mut(&mut self.buffer[bytes]))
     }
 
     pub fn run(&mut self) -> Result<()> {
-        self.has_results = false;
+        let number = self.filled.trailing_ones() as usize;
+        if number < self.model.inputs.len().min(32) {
+            return Err(Error::InputNotFilled { number });
+        }
+        (self.has_results, self.filled) = (false, 0);
         (self.model.compute)(self.buffer, self.is_fresh)?;
         (self.is_fresh, self.has_results) = (false, true);
         Ok(())
@@ -114,6 +121,7 @@ pub enum Error {
     BufferTooSmall { needed: usize, given: usize },
     NoSuchPort { number: usize, count: usize },
     WrongType { holds: &'static str, asked: &'static str },
+    InputNotFilled { number: usize },
     NoResults,
     IndexOutsideAxis { index: i64, size: usize },
 }
@@ -124,6 +132,7 @@ impl fmt::Display for Error {
             Self::BufferTooSmall { needed, given } => write!(f, "the model needs {needed} bytes, but has {given}"),
             Self::NoSuchPort { number, count } => write!(f, "there is no port {number}; there are {count}"),
             Self::WrongType { holds, asked } => write!(f, "the port holds {holds}, not {asked}"),
+            Self::InputNotFilled { number } => write!(f, "input {number} must be filled before each run"),
             Self::NoResults => f.write_str("the model has not run since its inputs were written"),
             Self::IndexOutsideAxis { index, size } => write!(f, "index {index} is outside an axis of size {size}"),
         }
@@ -166,7 +175,9 @@ mod tests {
         assert_eq!(session.input::<f32>(0), Err(Error::WrongType { holds: "i64", asked: "f32" }));
         assert_eq!(session.input::<i64>(1), Err(Error::NoSuchPort { number: 1, count: 1 }));
         assert_eq!(session.output::<i64>(0), Err(Error::NoResults));
+        session.input::<i64>(0).unwrap();
         session.run().unwrap();
+        assert_eq!(session.run(), Err(Error::InputNotFilled { number: 0 }));
         session.input::<i64>(0).unwrap();
         assert_eq!(session.output::<i64>(0), Err(Error::NoResults));
     }
