@@ -117,3 +117,10 @@ def test_every_format_names_its_layers(name, options, source):
     assert len({layer["name"] for layer in layers}) == len(layers) > 2
     tensors = reported("compare", shared(name), *options, "--tensor", layer["name"].split(";")[0])["tensors"]
     assert tensors[-1]["shape"] == layer["shape"]
+
+
+@pytest.mark.parametrize("name", ["ssd_mobilenet_v1_coco_uint8", "movenet_lightning_int8"])
+def test_a_sound_model_that_magnifies_rounding_passes(name):
+    report = reported("compare", shared(f"tflite/{name}.tflite"))
+    assert report["passed"] and not all(tensor["passed"] for tensor in report["tensors"])
+    assert max(layer["absolute"] for layer in report["on_equal_inputs"]) == 1

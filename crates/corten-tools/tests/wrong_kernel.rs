@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use corten::{Model, Options, Result, Tensor};
+use corten::{DType, Extent, Model, Options, Port, Result, Tensor};
 use corten_compile::{Backend, Program, Reference};
-use corten_ir::{Graph, Op, Value};
+use corten_ir::{Graph, Math, Op, Source, Value};
 use corten_tools::compare::{Against, CompareArgs, Comparison, compare};
 use corten_tools::inputs::SizeArgs;
 use corten_tools::inspect::inspect;
@@ -12,10 +12,10 @@ use corten_tools::profile::profile;
 
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shapes/model.onnx");
 
-/// Takes the nodes that it is told to, and computes them half as large again.
-struct Wrong<F>(F);
+/// Takes the nodes that it is told to, and multiplies their results by a factor.
+struct Wrong<F>(F, f64);
 
-struct Exaggerating(Box<dyn Program>);
+struct Exaggerating(Box<dyn Program>, f64);
 
 impl<F: Fn(&Graph, Value) -> bool + Send + Sync> Backend for Wrong<F> {
     fn name(&self) -> &str {
@@ -27,13 +27,13 @@ impl<F: Fn(&Graph, Value) -> bool + Send + Sync> Backend for Wrong<F> {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Exaggerating(Reference::default().compile(graph)?)))
+        Ok(Box::new(Exaggerating(Reference::default().compile(graph)?, self.1)))
     }
 }
 
 impl Program for Exaggerating {
     fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let spoil = |it: &Tensor| Tensor::from_fn(it.dtype(), it.shape(), |at| (1.5 * it.get(at).float()).into());
+        let spoil = |it: &Tensor| Tensor::from_fn(it.dtype(), it.shape(), |at| (self.1 * it.get(at).float()).into());
         self.0.run(symbols, inputs)?.iter().map(spoil).collect()
     }
 
@@ -44,7 +44,7 @@ impl Program for Exaggerating {
 
 fn planted(takes: impl Fn(&Graph, Value) -> bool + Send + Sync + 'static) -> Model {
     let model = Model::load(MODEL, &Options::default()).unwrap();
-    let wrong: Arc<dyn Backend> = Arc::new(Wrong(takes));
+    let wrong: Arc<dyn Backend> = Arc::new(Wrong(takes, 1.5));
     model.fork_to([wrong].into_iter().chain(model.backends().iter().cloned()).collect())
 }
 
@@ -110,4 +110,56 @@ fn a_backend_that_accounts_for_nothing_is_profiled_as_a_whole() {
     assert!(own.iter().all(|it| it.ms > 0.0 && it.step.flops > 0.0 && it.step.sources[0].starts_with("Gemm ")));
     let text = inspect(&model, &inputs, &Default::default()).unwrap().to_string();
     assert!(text.contains("wrong declined this conv of float32"), "{text}");
+}
+
+/// Two layers that give bytes, and an output that any step in the last one changes.
+struct Brittle([Port; 2]);
+
+impl Source for Brittle {
+    fn format(&self) -> &'static str {
+        "test"
+    }
+
+    fn inputs(&self) -> &[Port] {
+        &self.0[..1]
+    }
+
+    fn outputs(&self) -> &[Port] {
+        &self.0[1..]
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    fn operators(&self) -> Vec<(String, usize)> {
+        Vec::new()
+    }
+
+    fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {
+        let mut x = inputs[0];
+        for name in ["first", "second"] {
+            graph.origin = Some(name.into());
+            let reals = graph.compute(x.to(DType::F32) * 0.01)?;
+            let shares = graph.softmax(reals, 1)?;
+            x = graph.compute((shares * 250.0).to(DType::U8))?;
+            graph.name(name, x);
+        }
+        Ok(vec![graph.compute(x.to(DType::I64))?])
+    }
+}
+
+#[test]
+fn a_quantised_layer_may_be_a_step_off_and_no_more() {
+    let compared_with = |factor: f64| {
+        let shape = Some(vec![Extent::Fixed(100), Extent::Fixed(4)]);
+        let source = Brittle([Port::new("x", DType::U8, shape), Port::new("y", DType::I64, None)]);
+        let takes = |graph: &Graph, at| comes_from(graph, at, "second") && matches!(graph[at].op, Op::Softmax);
+        let backends: [Arc<dyn Backend>; 2] = [Arc::new(Wrong(takes, factor)), Arc::new(Reference::default())];
+        compared(&Model::on_backends(Arc::new(source), backends.into()))
+    };
+    let (sound, wrong) = (compared_with(1.003), compared_with(1.04));
+    assert!(sound.passed && !sound.tensors[0].passed && sound.first_divergence.is_none(), "{sound}");
+    assert!(!wrong.passed && wrong.to_string().ends_with("FAILED: 1 of 3 layers wrong on equal inputs\n"), "{wrong}");
+    assert_eq!(wrong.first_divergence.unwrap().name, "second");
 }

@@ -2,21 +2,24 @@
 
 mod difference;
 mod expected;
+mod judge;
+mod report;
+mod rounding;
 mod search;
 
-use std::fmt;
 use std::path::Path;
 
 use clap::Args;
-use corten::{DType, Layer, Model, Options, Outputs, Precision, Result, Tensor};
-use corten_ir::{Graph, Op, Term, ensure};
-use serde::Serialize;
+use corten::{Layer, Model, Options, Precision, Result};
+use corten_ir::ensure;
 
 pub use self::difference::Difference;
 pub use self::expected::Expected;
+pub use self::judge::Checked;
+use self::judge::{Judge, QUANTISED, usual_tolerance};
+pub use self::report::Comparison;
 use self::search::Search;
 use crate::inputs::{Input, SizeArgs};
-use crate::text::{clipped, counted, headed, printable};
 
 #[derive(Args, Clone, Default)]
 pub struct CompareArgs {
@@ -63,91 +66,6 @@ impl Against {
     }
 }
 
-#[derive(Serialize)]
-pub struct Comparison {
-    pub subject: String,
-    pub against: String,
-    pub inputs: Vec<Input>,
-    pub tolerance: f64,
-    /// What the tolerance was chosen for, unless it was given.
-    pub tolerance_for: Option<&'static str>,
-    pub passed: bool,
-    /// The outputs, and the tensors that were asked for.
-    pub tensors: Vec<Checked>,
-    /// Every layer, if that was asked for.
-    pub layers: Vec<Checked>,
-    pub first_divergence: Option<Checked>,
-    /// That layer is wrong only when it is fused with those before it, so the fault may lie in any of them.
-    pub only_when_fused: bool,
-    #[serde(skip)]
-    is_against_file: bool,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Checked {
-    pub name: String,
-    /// The operator that computes it.
-    pub source: Option<String>,
-    pub dtype: &'static str,
-    pub shape: Vec<usize>,
-    #[serde(flatten)]
-    pub difference: Difference,
-    pub passed: bool,
-}
-
-/// Judges tensors.
-struct Judge {
-    tolerance: f64,
-    atol: f64,
-    layers: Vec<Layer>,
-}
-
-impl Judge {
-    fn check(&self, name: &str, actual: &Tensor, expected: Option<&Tensor>) -> Checked {
-        let missing = || Difference::infinite("the other side has no such tensor".to_owned());
-        let difference = expected.map_or_else(missing, |expected| Difference::of(actual, expected));
-        // Indices and flags are right or wrong. Narrower integers stand for real numbers.
-        let is_exact = matches!(actual.dtype(), DType::Bool | DType::I64 | DType::U64)
-            || (matches!(actual.dtype(), DType::I32 | DType::U32) && self.tolerance < QUANTISED.0);
-        Checked {
-            name: name.to_owned(),
-            source: self.layers.iter().find(|layer| layer.name == name).map(|layer| layer.source.clone()),
-            dtype: actual.dtype().name(),
-            shape: actual.shape().to_vec(),
-            passed: difference.absolute <= self.atol || (!is_exact && difference.relative <= self.tolerance),
-            difference,
-        }
-    }
-
-    fn check_all(&self, actual: &Outputs, expected: &Outputs) -> Vec<Checked> {
-        let mut checked = Vec::from_iter(actual.iter().map(|(name, own)| self.check(name, own, expected.get(name))));
-        for (name, tensor) in expected.iter().filter(|(name, _)| actual.get(name).is_none()) {
-            checked.push(self.check(name, tensor, None));
-        }
-        checked
-    }
-}
-
-/// A value may round to the neighbouring step, and later layers spread that.
-const QUANTISED: (f64, &str) = (0.1, "a quantised model");
-
-/// The tolerance for the coarsest numbers in play, and what those are.
-fn usual_tolerance(model: &Model, graph: &Graph, precisions: &[Precision]) -> (f64, &'static str) {
-    let computed = || graph.values().filter(|&value| !graph[value].is_constant).map(|value| &graph[value]);
-    let rounds = computed().any(|node| {
-        let Op::Map(expr) = &node.op else { return false };
-        let narrows = |from: DType, to: DType| from.is_float() && to != DType::Bool && to.size() <= 2 && !to.is_half();
-        expr.terms().iter().any(|&(term, to)| matches!(term, Term::Cast(from) if narrows(expr.dtype(from), to)))
-    });
-    let has = |precision, dtype| precisions.contains(&precision) || computed().any(|node| node.ty.dtype == dtype);
-    match () {
-        _ if rounds || model.outputs().iter().any(|port| port.quantization.is_some()) => QUANTISED,
-        _ if has(Precision::BF16, DType::BF16) => (0.1, "bfloat16"),
-        _ if has(Precision::F16, DType::F16) => (0.02, "float16"),
-        _ => (1e-3, "float32"),
-    }
-}
-
 /// Runs both sides from the state that they have after loading; `model` itself is left as it is. `progress` is told of
 /// each stage, and may stop the work by failing.
 pub fn compare(
@@ -171,16 +89,11 @@ pub fn compare(
     let judge = Judge { tolerance: args.tolerance.unwrap_or(usual.0), atol: args.atol, layers: Layer::all(&graph) };
     let mut report = Comparison {
         subject: subject.to_owned(),
-        against: String::new(),
         inputs: inputs.clone(),
         tolerance: judge.tolerance,
         tolerance_for: args.tolerance.is_none().then_some(usual.1),
-        passed: false,
-        tensors: Vec::new(),
-        layers: Vec::new(),
-        first_divergence: None,
-        only_when_fused: false,
         is_against_file: other.is_none(),
+        ..Comparison::default()
     };
     let fails = |checked: &&Checked| !checked.passed;
     match (against, &other) {
@@ -193,23 +106,28 @@ pub fn compare(
             if let Some(own) = own {
                 report.tensors.extend(judge.check_all(&own, &asked(other)?));
             }
-            let diverges = report.tensors.iter().any(|checked| !checked.passed);
             let mut search = Search::new([model, other], inputs, &judge, progress);
-            let layers = if diverges || args.layers { search.scan(args.layers)? } else { Vec::new() };
-            report.first_divergence = layers.iter().find(fails).cloned();
-            if diverges && report.first_divergence.is_none() {
-                report.first_divergence = search.bisect(&graph)?;
-                report.only_when_fused = report.first_divergence.is_some();
+            if args.layers {
+                report.layers = search.scan(true)?;
             }
-            report.layers = if args.layers { layers } else { Vec::new() };
+            if report.decisive().any(|checked| !checked.passed) && report.tolerance_for == Some(QUANTISED.1) {
+                (search.progress)("checking each layer on equal inputs")?;
+                report.on_equal_inputs = rounding::check([model, other], &graph, inputs, &outputs, &judge)?;
+            }
+            if !report.on_equal_inputs.is_empty() {
+                report.first_divergence = report.on_equal_inputs.iter().find(fails).cloned();
+            } else if report.decisive().any(|checked| !checked.passed) {
+                let layers = if args.layers { &report.layers } else { &search.scan(false)? };
+                report.first_divergence = layers.iter().find(fails).cloned();
+                if report.first_divergence.is_none() {
+                    report.first_divergence = search.bisect(&graph)?;
+                    report.only_when_fused = report.first_divergence.is_some();
+                }
+            }
         }
         (Against::Saved(expected), _) => {
-            let is_plain = args.tensors.is_empty() && !args.layers;
-            ensure!(
-                is_plain,
-                Input,
-                "--tensor and --layers need a backend; every tensor in the file is checked anyway"
-            );
+            let reason = "every tensor in the file is checked anyway";
+            ensure!(args.tensors.is_empty() && !args.layers, Input, "--tensor and --layers need a backend; {reason}");
             report.against.clone_from(&expected.title);
             report.tensors = expected.check(model, inputs, &outputs, &judge)?;
             let place = |checked: &&Checked| judge.layers.iter().position(|layer| layer.name == checked.name);
@@ -218,8 +136,8 @@ pub fn compare(
         }
         (Against::Backend(_), None) => unreachable!("it was opened above"),
     }
-    report.passed = report.tensors.iter().chain(&report.layers).all(|checked| checked.passed);
-    Ok(report)
+    let passed = report.decisive().all(|checked| checked.passed);
+    Ok(Comparison { passed, ..report })
 }
 
 /// Such as `cuda,cpu in f16`.
@@ -227,60 +145,5 @@ pub fn describe(options: &Options) -> String {
     match options.precision {
         Precision::Exact => options.backends.join(","),
         precision => format!("{} in {precision}", options.backends.join(",")),
-    }
-}
-
-impl Checked {
-    fn row(&self) -> [String; 7] {
-        let Difference { absolute, relative, cosine, .. } = self.difference;
-        let [absolute, relative] =
-            [absolute, relative].map(|it| if it == 0.0 { "0".into() } else { format!("{it:.1e}") });
-        let (verdict, cosine) = (if self.passed { "ok" } else { "DIFFERS" }, cosine.map(|it| format!("{it:.6}")));
-        let operator = self.source.as_ref().and_then(|source| source.split(' ').next()).unwrap_or_default();
-        let ty = format!("{} {:?}", self.dtype, self.shape);
-        [verdict.into(), relative, absolute, cosine.unwrap_or("-".into()), operator.into(), ty, self.name.clone()]
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { subject, against, tolerance, .. } = self;
-        let reason = self.tolerance_for.map_or_else(String::new, |what| format!(", the default for {what}"));
-        let title = printable(&format!("{subject} against {against}"));
-        writeln!(f, "{title}; tolerance {tolerance:e} of each tensor's largest value{reason}")?;
-        Input::show(f, "Inputs", &self.inputs)?;
-        let heads = ["", ">relative", ">absolute", ">cosine", "from", "type", "tensor"];
-        headed(f, "Layers", heads, self.layers.iter().map(Checked::row))?;
-        headed(f, "Results", heads, self.tensors.iter().map(Checked::row))?;
-        if let Some(Checked { name, source, difference, .. }) = &self.first_divergence {
-            let layer = printable(&clipped(source.as_ref().unwrap_or(name), 200));
-            match self.is_against_file {
-                true => writeln!(f, "Of the tensors in the file, the first that diverges comes from {layer}")?,
-                false => writeln!(f, "The first layer that diverges is {layer}")?,
-            }
-            let worst = difference.worst.as_deref().unwrap_or_default();
-            writeln!(f, "  tensor {:?} is off by {:.1e}: {worst}", clipped(name, 200), difference.relative)?;
-            if self.only_when_fused {
-                writeln!(
-                    f,
-                    "  It is right on its own, so the fault is in a step that fuses it with the layers before it."
-                )?;
-            } else if self.is_against_file {
-                writeln!(f, "  Compare against the reference too: if that agrees, look at the inputs and the export.")?;
-            }
-            if self.tolerance_for == Some(QUANTISED.1) {
-                writeln!(
-                    f,
-                    "  Sound quantised kernels differ by a step, which layers can magnify and which reorders detections."
-                )?;
-                writeln!(f, "  --layers shows whether the difference grows from such steps or jumps.")?;
-            }
-        }
-        let (count, failed) =
-            (self.tensors.len() + self.layers.len(), |all: &[Checked]| all.iter().filter(|it| !it.passed).count());
-        match failed(&self.tensors) + failed(&self.layers) {
-            0 => writeln!(f, "PASSED: {} within the tolerance", counted(count, "tensor")),
-            failures => writeln!(f, "FAILED: {failures} of {} past the tolerance", counted(count, "tensor")),
-        }
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Search<'a> {
     sides: [&'a Model; 2],
     inputs: &'a [Input],
     judge: &'a Judge,
-    progress: &'a mut dyn FnMut(&str) -> Result<()>,
+    pub progress: &'a mut dyn FnMut(&str) -> Result<()>,
     /// The layers that both have: sizes read from data may send them down different branches.
     layers: Vec<&'a Layer>,
     /// The trusted side's latest layers, which are slow to come by.
