@@ -6,8 +6,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
-from builders import call, difference, echo, normal, refused, save
+from builders import call, difference, echo, model_of, normal, refused, save
 
 A, B = normal(2, 3), normal(2, 3, seed=1)
 
@@ -115,6 +116,17 @@ def test_wrong_destinations_leave_nothing(pair, output, words):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert words in refused("run", pair, "a.npy", "b.npy", "-o", output)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_sequence_is_not_cut_down_to_one_array(pair):
+    model = model_of([helper.make_node("SplitToSequence", ["x"], ["rows"])], {"x": ("float32", [2, 3])}, {})
+    model.graph.output.append(helper.make_tensor_sequence_value_info("rows", TensorProto.FLOAT, None))
+    assert "save them as .npz" in refused("run", save(model), "a.npy", "-o", "rows.npy")
+
+
+def test_an_empty_cell_is_not_passed_over():
+    Path("x.csv").write_text("1,2,\n3, ,4\n")
+    assert "line 2 has no number between" in refused("run", save(echo(shape=["n"])), "x.csv")
 
 
 def test_saving_keeps_links_and_permissions(pair):

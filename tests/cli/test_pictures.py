@@ -137,7 +137,7 @@ def test_transparency_shows_white_unless_the_model_takes_alpha():
         ([1, 784], "float32", "", "three or four axes"),
         ([1, 3, 8, 3], "float32", "", "--layout"),
         ([1, 5, 8, 8], "float32", "--layout nchw", "not 5"),
-        ([1, 3, 8, 8], "float32", "--size 9x9 --std 1", "expected float32 [1, 3, 8, 8], got float32 [1, 3, 9, 9]"),
+        ([1, 3, 8, 8], "float32", "--size 16000 --std 1", "--size 16000x16000 differs from the sides"),
         (OPEN, "float32", "--size 99999x99999", "pixels"),
         (OPEN, "float32", "--mean 0.1,0.2", "2 numbers for 3 channels"),
         (OPEN, "float32", "--mean 127.5", "--normalize raw"),

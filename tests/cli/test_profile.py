@@ -84,6 +84,7 @@ def test_the_page_draws_itself_in_a_browser(tmp_path):
 def test_reports_are_not_written_over_the_model():
     assert "is being read" in refused("profile", save(block()), "--html", "model.onnx")
     assert "is being read" in refused("inspect", "model.onnx", "--dot", "model.onnx")
+    assert "the same file" in refused("profile", "model.onnx", "--html", "out", "--trace", "./out")
 
 
 def test_inspect_counts_work_and_memory():

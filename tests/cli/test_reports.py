@@ -29,6 +29,7 @@ def test_summary():
 def test_awkward_numbers_survive_json():
     (output,) = reported(*run_on(np.array([np.nan, -np.inf, 2], np.float32)))["outputs"]
     assert (output["first"], output["non_finite"], output["mean"]) == (["NaN", "-inf", 2], 2, 2)
+    assert reported(*run_on(np.full(4, 1e308)))["outputs"][0]["mean"] == 1e308
     (output,) = reported(*run_on(np.array([2**64 - 2, 2**64 - 1], np.uint64)))["outputs"]
     assert (output["min"], output["max"]) == (2**64 - 2, 2**64 - 1)
 

@@ -3,8 +3,8 @@
 use std::ffi::{CString, c_char};
 use std::ptr;
 
-use corten::{Buffer, Extent, Model, Options, Port, Result};
-use corten_compat::ffi::{Array, Count, In, Out, Text, c_string, dtype_code, guarded};
+use corten::{Buffer, Model, Options, Port, Result};
+use corten_compat::ffi::{Array, Count, In, Out, Text, axes, c_string, dtype_code, release};
 
 use crate::errors::{Outcome, attempt};
 
@@ -46,12 +46,7 @@ struct RawPort {
 
 impl RawPort {
     fn new(port: &Port) -> Self {
-        let axis = |extent: &Extent| match extent {
-            Extent::Fixed(size) => (*size as i64, CString::default()),
-            Extent::Named(name) => (-1, c_string(name)),
-            Extent::Unknown => (-1, CString::default()),
-        };
-        let (sizes, names): (Vec<i64>, Vec<CString>) = port.shape.iter().flatten().map(axis).unzip();
+        let (sizes, names): (Vec<i64>, Vec<CString>) = axes(port).unzip();
         let (name, pointers) = (c_string(&port.name), Vec::from_iter(names.iter().map(|name| name.as_ptr())));
         let (scale, zero_point) = port.quantization.map_or((0.0, 0), |own| (own.scale.0, own.zero_point));
         Self {
@@ -118,8 +113,7 @@ extern "C" fn corten_model_reset(loaded: In<Loaded>) -> Outcome {
 
 #[unsafe(no_mangle)]
 extern "C" fn corten_model_free(loaded: Option<Box<Loaded>>) {
-    // A backend calls its driver as it is dropped.
-    _ = guarded(|| Ok(loaded.map(drop)));
+    release(loaded);
 }
 
 #[unsafe(no_mangle)]

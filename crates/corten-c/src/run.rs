@@ -45,8 +45,7 @@ struct Output {
 
 impl Output {
     fn new(name: CString, tensor: Tensor) -> Result<Self> {
-        let (dtype, shape) =
-            (dtype_code(tensor.dtype()), Vec::from_iter(tensor.shape().iter().map(|&size| size as i64)));
+        let (dtype, shape) = (dtype_code(tensor.dtype()), ffi::sizes(&tensor));
         let bytes = tensor.into_buffer()?;
         let (rank, data, len) = (shape.len(), bytes.as_ptr(), bytes.len());
         Ok(Self { name: name.as_ptr(), dtype, rank, shape: shape.as_ptr(), data, len, kept: (name, shape, bytes) })

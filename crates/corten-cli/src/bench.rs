@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use clap::{Args, value_parser};
 use corten::Result;
+use corten_tools::inputs::{FileArgs, Input, SizeArgs};
+use corten_tools::text::{rounded, section};
 use serde::Serialize;
 
-use crate::inputs::{FileArgs, Input, SizeArgs};
 use crate::open::ModelArgs;
-use crate::text::{rounded, section};
 
 const MOST_RUNS: u32 = 10_000_000;
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use corten::Result;
 use corten::chess::{Evaluation, Evaluator, Position};
+use corten_tools::text::{rounded, section};
 use serde::Serialize;
 
 use crate::open::ModelArgs;
-use crate::text::{rounded, section};
 
 const TIME_PER_BATCH: Duration = Duration::from_millis(500);
 const PLIES_PER_GAME: usize = 80;

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use clap::Args;
 use corten::{Model, Result};
 use corten_ir::error;
+use corten_tools::inputs::{FileArgs, Input, SizeArgs};
+use corten_tools::text::{printable, section};
 use serde::Serialize;
 
-use crate::inputs::{FileArgs, Input, SizeArgs};
 use crate::open::ModelArgs;
 use crate::save;
-use crate::text::{printable, section};
 
 /// Write a model in another format
 #[derive(Args)]
@@ -66,7 +66,7 @@ impl Command {
             let others: String = EXPORTS.iter().map(|(extension, ..)| format!(" or .{extension}")).collect();
             error!(Input, "cannot tell which format to write: {file} must end in .corten{others}")
         })?;
-        save::check(&self.output, 1, [self.model.path.as_path()].into_iter())?;
+        save::check_not_read(&self.output, [&*self.model.path])?;
         // Nothing is run, so no weights need packing.
         let model = self.model.load_with(&self.model.options().with_backends(["reference"]))?;
         let inputs = self.inputs(&model)?;
@@ -109,10 +109,6 @@ impl fmt::Display for Report {
         writeln!(f, "Wrote {}: {format}, {bytes} bytes", printable(file))?;
         section(f, "For inputs of these shapes", inputs.iter().map(Input::row))?;
         let reason = not_planned.iter().flat_map(|reason| reason.lines());
-        section(
-            f,
-            "It holds no graph for guessed inputs",
-            Vec::from_iter(reason).into_iter().map(|line| [printable(line)]),
-        )
+        section(f, "It holds no graph for guessed inputs", reason.map(|line| [line.to_owned()]))
     }
 }

@@ -33,7 +33,7 @@ use std::io::{self, Write};
 use clap::{CommandFactory, Parser, Subcommand};
 use corten::Result;
 use corten_ir::bail;
-use corten_tools::{doctor, inputs, npy, text};
+use corten_tools::{doctor, text};
 use serde::Serialize;
 
 /// Runs neural networks as they were published.

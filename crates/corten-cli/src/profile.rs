@@ -49,9 +49,10 @@ pub(crate) struct Command {
 impl Command {
     pub fn execute(&self) -> Result<WithFiles<Profile>> {
         let model = self.model.load()?;
-        ensure!(self.html.is_none() || self.html != self.trace, Input, "--html and --trace name the same file");
+        let [html, trace] = [&self.html, &self.trace].map(|path| path.as_deref().map(save::resolved));
+        ensure!(html.is_none() || html != trace, Input, "--html and --trace name the same file");
         for path in self.html.iter().chain(&self.trace) {
-            save::check(path, 1, self.files.paths(model.inputs()).chain([&*self.model.path]))?;
+            save::check_not_read(path, self.files.paths(model.inputs()).chain([&*self.model.path]))?;
         }
         let inputs = self.files.read_or_generate(&model, &self.sizes)?;
         let mut report = profile(&model, &inputs, self.runs.map(usize::from))?;

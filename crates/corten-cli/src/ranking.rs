@@ -4,10 +4,10 @@ use std::fmt;
 
 use corten::{Quantization, Tensor};
 use corten_tools::classes::{best, probabilities};
+use corten_tools::text::table;
 use serde::Serialize;
 
 use crate::summary::Number;
-use crate::text::table;
 
 #[derive(Serialize)]
 struct Class {

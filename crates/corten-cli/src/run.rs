@@ -8,14 +8,14 @@ use clap::Args;
 use corten::{Quantization, Result, Tensor};
 use corten_ir::ensure;
 use corten_tools::classes::{self, Labels};
+use corten_tools::inputs::{FileArgs, Input, SizeArgs};
+use corten_tools::text::printable;
 use serde::Serialize;
 
-use crate::inputs::{FileArgs, Input, SizeArgs};
 use crate::open::ModelArgs;
 use crate::ranking::{Ranking, rank};
 use crate::save;
 use crate::summary::Summary;
-use crate::text::printable;
 
 /// Run a model on pictures or tensors
 #[derive(Args)]
@@ -77,7 +77,8 @@ impl Command {
         if let Some(path) = &self.output {
             let sources = self.files.paths(model.inputs()).chain([&*self.model.path]).chain(self.labels.as_deref());
             let count = if self.tensors.is_empty() { model.outputs().len() } else { self.tensors.len() };
-            save::check(path, count, sources)?;
+            save::check_holds(path, count)?;
+            save::check_not_read(path, sources)?;
         }
         let inputs = self.files.read(&model, &self.sizes)?;
         let named = inputs.iter().map(Input::named);
@@ -103,7 +104,7 @@ impl Command {
             ensure!(used, Input, "there are {count} labels, but no output has as many classes: {shapes}{advice}");
         }
         if let Some(path) = &self.output {
-            save::save(path, &results)?;
+            save::outputs(path, &results)?;
         }
         Ok(Report { inputs, outputs, saved: self.output.as_ref().map(|path| path.display().to_string()) })
     }

@@ -2,16 +2,14 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::io::{self, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use corten::writing::write;
 use corten::{Outputs, Result};
 use corten_ir::ensure;
+use corten_tools::npy;
+use corten_tools::text::printable;
 use serde::Serialize;
-
-use crate::npy;
-use crate::text::printable;
 
 /// A report, and the files that were written with it.
 #[derive(Serialize)]
@@ -43,24 +41,30 @@ fn is_npy(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
 }
 
-/// Refuses, before any work is done, a destination that cannot hold the results or that is one of the `sources`.
-pub(crate) fn check<'a>(path: &Path, outputs: usize, mut sources: impl Iterator<Item = &'a Path>) -> Result<()> {
-    ensure!(!is_npy(path) || outputs == 1, Input, "the model has {outputs} outputs, so save them as .npz, not .npy");
-    let destination = path.canonicalize().ok().filter(|path| path.is_file());
-    let is_source = destination.is_some() && sources.any(|source| source.canonicalize().ok() == destination);
+/// The same for all paths to one file, which need not exist yet.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    let in_folder = || Some(path.with_file_name(".").canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.to_owned())
+}
+
+pub(crate) fn check_not_read<'a>(path: &Path, sources: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let is_source = path.is_file() && sources.into_iter().any(|source| resolved(source) == resolved(path));
     ensure!(!is_source, Input, "{} is being read, so the results will not be written over it", path.display());
     Ok(())
 }
 
-pub(crate) fn save(path: &Path, outputs: &Outputs) -> Result<()> {
-    write(path, |file| encode(file, path, outputs))
+pub(crate) fn check_holds(path: &Path, outputs: usize) -> Result<()> {
+    ensure!(!is_npy(path) || outputs == 1, Input, "the model has {outputs} outputs, so save them as .npz, not .npy");
+    Ok(())
 }
 
-fn encode(file: impl Write + Seek, path: &Path, outputs: &Outputs) -> io::Result<()> {
+pub(crate) fn outputs(path: &Path, outputs: &Outputs) -> Result<()> {
+    // One output may be a sequence, or absent.
+    check_holds(path, outputs.iter().len())?;
     // A model may list one value twice, but a zip holds each name once.
     let mut names = HashSet::new();
-    match is_npy(path) {
+    write(path, |file| match is_npy(path) {
         true => npy::write_npy(file, &outputs[0]),
         false => npy::write_npz(file, outputs.iter().filter(|&(name, _)| names.insert(name))),
-    }
+    })
 }

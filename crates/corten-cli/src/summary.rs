@@ -3,9 +3,8 @@
 use std::fmt;
 
 use corten::{DType, Scalar, Tensor};
+use corten_tools::text::rounded;
 use serde::{Serialize, Serializer};
-
-use crate::text::rounded;
 
 /// One element. In JSON it has its type's own digits, and NaN and the infinities are strings.
 #[derive(Clone, Copy)]
@@ -55,18 +54,17 @@ impl Spread {
         values: impl Iterator<Item = T>,
         number: impl Fn(T) -> Number,
     ) -> (usize, Option<Self>) {
+        const SCALE: f64 = (1u64 << 40) as f64;
         let float = |value| number(value).0.float();
         let mut finite = values.filter(|&value| float(value).is_finite());
         let Some(first) = finite.next() else { return (0, None) };
-        let (count, min, max, sum) = finite.fold((1, first, first, float(first)), |(count, min, max, sum), value| {
-            (
-                count + 1,
-                if value < min { value } else { min },
-                if value > max { value } else { max },
-                sum + float(value),
-            )
+        // Scaled by a power of two, which is exact, the sum of even the largest numbers stays finite.
+        let share = |value| float(value) / SCALE;
+        let (count, min, max, sum) = finite.fold((1, first, first, share(first)), |(count, min, max, sum), value| {
+            let (min, max) = (if value < min { value } else { min }, if value > max { value } else { max });
+            (count + 1, min, max, sum + share(value))
         });
-        (count, Some(Self { min: number(min), max: number(max), mean: sum / count as f64 }))
+        (count, Some(Self { min: number(min), max: number(max), mean: sum / count as f64 * SCALE }))
     }
 }
 

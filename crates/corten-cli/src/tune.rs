@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Args, FromArgMatches};
 use corten::{Result, TunedKernel, Tuner};
+use corten_tools::inputs::{FileArgs, Input, SizeArgs};
+use corten_tools::text::{rounded, section};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use crate::bench::seconds;
-use crate::inputs::{FileArgs, Input, SizeArgs};
 use crate::open::ModelArgs;
-use crate::text::{rounded, section};
 use crate::tune_gemm;
 
 /// A model, unless the first word is `gemm`. Derived arguments cannot be required only in one of the two cases.

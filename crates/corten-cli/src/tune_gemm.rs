@@ -7,11 +7,11 @@ use std::{fmt, fs};
 use clap::{Args, ValueEnum};
 use corten::{DType, Gemm, GemmProgress, GemmSource, GemmTrial, GemmTuner, Matrix, Order, Result};
 use corten_ir::{ensure, error};
+use corten_tools::text::{rounded, section};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use crate::save;
-use crate::text::{rounded, section};
 
 /// Search for the fastest kernel for each of some matrix products, and keep it for that shape and those near it
 #[derive(Args)]
@@ -170,7 +170,7 @@ impl Command {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if let [Tuned { source: Some(source), after, .. }] = &self.shapes[..] {
-            writeln!(f, "// {} µs on {}", rounded(after.microseconds), crate::text::printable(&self.device))?;
+            writeln!(f, "// {} µs on {}", rounded(after.microseconds), corten_tools::text::printable(&self.device))?;
             return write!(f, "// {}\n{}", after.kernel, source.text);
         }
         writeln!(f, "{}", self.device)?;

@@ -18,6 +18,12 @@ pub enum Extent {
     Unknown,
 }
 
+impl Extent {
+    pub fn as_fixed(&self) -> Option<usize> {
+        if let Self::Fixed(size) = self { Some(*size) } else { None }
+    }
+}
+
 /// How a port's integers stand for real numbers: `real = (stored - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quantization {

@@ -52,9 +52,10 @@ fn aligned<const COLUMNS: usize>(
 pub fn section<const COLUMNS: usize>(
     f: &mut fmt::Formatter,
     title: &str,
-    rows: impl ExactSizeIterator<Item = [String; COLUMNS]>,
+    rows: impl Iterator<Item = [String; COLUMNS]>,
 ) -> fmt::Result {
-    if rows.len() > 0 {
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
         writeln!(f, "{title}")?;
     }
     table(f, rows)
@@ -92,7 +93,8 @@ pub fn rounded(value: f64) -> String {
 /// Such as `2.41 MB`, in powers of a thousand.
 pub fn quantity(amount: f64, unit: &str) -> String {
     let power = (amount.max(1.0).log10() / 3.0).min(4.0) as usize;
-    let scaled = amount / 1e3f64.powi(power as i32);
+    // An empty sum is a negative zero.
+    let scaled = amount.abs() / 1e3f64.powi(power as i32);
     let decimals = if power == 0 { 0 } else { 2 - (scaled.log10() as usize).min(2) };
     format!("{scaled:.decimals$} {}{unit}", ["", "k", "M", "G", "T"][power])
 }

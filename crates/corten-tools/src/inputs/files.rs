@@ -98,7 +98,7 @@ impl FileArgs {
             }
             Content::Array(array) => Input::from_array(port, array, quantization)?,
         };
-        let differs = |(extent, &size): (&Extent, &usize)| matches!(extent, Extent::Fixed(own) if *own != size);
+        let differs = |(extent, &size): (&Extent, &usize)| extent.as_fixed().is_some_and(|own| own != size);
         let clashes = is_narrowed && port.shape.iter().flatten().zip(input.tensor.shape()).any(differs);
         ensure!(!clashes, Input, "its shape is {:?}", input.tensor.shape());
         Ok(input)

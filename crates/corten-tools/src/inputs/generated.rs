@@ -60,7 +60,8 @@ pub(super) fn sizes_in(text: &str) -> Option<Vec<usize>> {
 impl SizeArgs {
     /// The ports with the sizes that were asked for made fixed.
     pub fn narrow(&self, declared: &[Port]) -> Result<Vec<Port>> {
-        let is_open = |port: &Port| port.shape.as_ref().is_none_or(|shape| shape.iter().any(|it| fixed(it).is_none()));
+        let is_open =
+            |port: &Port| port.shape.as_ref().is_none_or(|shape| shape.iter().any(|it| it.as_fixed().is_none()));
         let mut open = Vec::from_iter(declared.iter().flat_map(|port| port.shape.iter().flatten()).filter_map(name_of));
         open.sort_unstable();
         open.dedup();
@@ -72,7 +73,7 @@ impl SizeArgs {
                 None => is_open(port) || !declared.iter().any(is_open),
             };
             for (port, own) in ports.iter_mut().zip(declared).filter(|(_, own)| is_meant(own)) {
-                let allows = |(extent, &size): (&Extent, &usize)| fixed(extent).is_none_or(|fixed| fixed == size);
+                let allows = |(extent, &size): (&Extent, &usize)| extent.as_fixed().is_none_or(|fixed| fixed == size);
                 let fits =
                     own.shape.as_ref().is_none_or(|it| it.len() == sizes.len() && it.iter().zip(sizes).all(allows));
                 ensure!(fits, Input, "--shape: input {:?} is {own}, so it cannot be {sizes:?}", own.name);
@@ -137,10 +138,6 @@ impl SizeArgs {
         };
         Error::new(error.kind(), format!("{error}\n{advice}"))
     }
-}
-
-fn fixed(extent: &Extent) -> Option<usize> {
-    if let Extent::Fixed(size) = extent { Some(*size) } else { None }
 }
 
 fn name_of(extent: &Extent) -> Option<&str> {

@@ -32,7 +32,7 @@ impl Layout {
 
     /// The size of an axis, if the port has it and fixes it.
     pub(crate) fn fixed(self, port: &Port, axis: char) -> Option<usize> {
-        if let Extent::Fixed(size) = self.extent(port, axis)? { Some(*size) } else { None }
+        self.extent(port, axis)?.as_fixed()
     }
 
     pub(crate) fn has_rank_of(self, port: &Port) -> bool {

@@ -15,6 +15,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<(Option<String>, Vec<Scalar>)>> {
             tensors.push((Some(name.to_owned()), Vec::new()));
             line = rest;
         }
+        // Passing over an empty cell would move every later number up.
+        let has_gap = line.match_indices(',').any(|(at, _)| line[at + 1..].trim_start().starts_with(','));
+        ensure!(!has_gap, Input, "it is text, but line {number} has no number between two commas");
         let numbers = &mut tensors.last_mut().expect("there is one from the start").1;
         for word in line.split(|letter: char| letter.is_whitespace() || ",:[]".contains(letter)) {
             match word.parse().map(Scalar::Int).or_else(|_| word.parse::<f64>().map(Scalar::from)) {
@@ -31,8 +34,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<(Option<String>, Vec<Scalar>)>> {
 
 /// The shape in which `count` numbers fill `port`.
 pub(super) fn shape_for(port: &Port, count: usize) -> Result<Vec<usize>> {
-    let fixed = |extent: &Extent| if let Extent::Fixed(size) = extent { Some(*size) } else { None };
-    let sizes: Option<Vec<_>> = port.shape.as_ref().map(|shape| shape.iter().map(fixed).collect());
+    let sizes: Option<Vec<_>> = port.shape.as_ref().map(|shape| shape.iter().map(Extent::as_fixed).collect());
     let Some(sizes) = sizes.filter(|sizes| sizes.iter().filter(|size| size.is_none()).count() <= 1) else {
         bail!(Input, "text has no shape: give one for its {count} numbers with --shape");
     };

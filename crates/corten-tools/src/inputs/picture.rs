@@ -162,6 +162,8 @@ impl PictureArgs {
             (_, [None, Some(height)]) => [scaled(height, own[0], own[1]), height],
             (_, [None, None]) => own,
         };
+        let fits = fixed.iter().zip([width, height]).all(|(fixed, side)| fixed.is_none_or(|fixed| fixed == side));
+        ensure!(fits, Input, "--size {width}x{height} differs from the sides that the input fixes");
         check_size(width, height)
     }
 

@@ -97,8 +97,7 @@ pub fn inspect(model: &Model, inputs: &[Input], args: &InspectArgs) -> Result<In
         }
         Err(error) => return Err(SizeArgs::advise(error, inputs)),
     };
-    let is_fixed =
-        |port: &Port| port.shape.as_ref().is_some_and(|it| it.iter().all(|it| matches!(it, Extent::Fixed(_))));
+    let is_fixed = |port: &Port| port.shape.as_ref().is_some_and(|it| it.iter().all(|it| it.as_fixed().is_some()));
     if !model.inputs().iter().all(is_fixed) {
         report.planned_for = inputs.to_vec();
     }
@@ -198,8 +197,8 @@ impl fmt::Display for Inspection {
         let title = format!("Operators ({})", self.operators.values().sum::<usize>());
         section(f, &title, operators.iter().map(|(name, count)| [name.to_string(), count.to_string()]))?;
         section(f, "Unsupported, so the model cannot run", self.unsupported.iter().map(|what| [what.clone()]))?;
-        let reason = Vec::from_iter(self.not_planned.iter().flat_map(|reason| reason.lines()));
-        section(f, "Steps are unknown", reason.into_iter().map(|line| [line.to_owned()]))?;
+        let reason = self.not_planned.iter().flat_map(|reason| reason.lines());
+        section(f, "Steps are unknown", reason.map(|line| [line.to_owned()]))?;
         self.flops.map_or(Ok(()), |flops| self.show_plan(f, flops))
     }
 }

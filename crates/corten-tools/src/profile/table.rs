@@ -23,7 +23,7 @@ impl Profile {
         let at_limit: Option<f64> = steps.iter().map(|step| Some(step.share_of_limit? * step.ms)).sum();
         [
             format!("{ms:.*}", if self.call_ms < 1.0 { 4 } else { 3 }),
-            percent(ms / total_ms),
+            percent(ms / total_ms.max(1e-9)),
             rate(sum(&|step| step.step.flops)),
             rate(sum(&|step| step.step.bytes)),
             at_limit.map_or_else(String::new, |least| format!("{:.0}%", 100.0 * least / ms.max(1e-9))),
@@ -73,7 +73,7 @@ impl Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let total_ms = self.steps.iter().map(|step| step.ms).sum::<f64>().max(1e-9);
+        let total_ms = self.steps.iter().map(|step| step.ms).sum::<f64>();
         let (title, call_ms, calls) = (printable(&self.title), rounded(self.call_ms), counted(self.calls, "call"));
         writeln!(f, "{title}: {call_ms} ms a call, {} ms of it in steps (medians of {calls})", rounded(total_ms))?;
         if self.other_calls > 0 {
@@ -87,7 +87,7 @@ impl fmt::Display for Profile {
                 bandwidths.iter().map(|it| format!("{:.0} GB/s over {} MiB", it.gb_per_s, it.working_set_bytes >> 20));
             [[backend.clone(), Vec::from_iter(peaks).join(", ")], [String::new(), Vec::from_iter(rates).join(", ")]]
         };
-        section(f, "Limits, as just measured", Vec::from_iter(self.limits.iter().flat_map(limit)).into_iter())?;
+        section(f, "Limits, as just measured", self.limits.iter().flat_map(limit))?;
         Arena::show(f, &self.arenas)?;
         self.show_kinds(f, total_ms)?;
         self.show_steps(f, total_ms)?;
