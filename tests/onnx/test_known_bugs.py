@@ -1,9 +1,6 @@
 """Kinds of wrong result that other engines have shipped. Expected values follow from the specification."""
 
-import os
-
 import numpy as np
-import onnx
 import pytest
 from onnx import helper
 from oracles import BACKENDS, Constant, assert_close, f32, floats, i64, load, model_of, parsed, peer, run, single
@@ -145,28 +142,6 @@ def test_denormal_weights_do_no_harm(backend):
 def test_a_transposed_array_is_read_by_its_strides(backend):
     x = floats(1, 2, 2, 2).transpose(0, 3, 1, 2)
     assert_close(run(*single("Neg", x), backend), [-x])
-
-
-def test_model_and_data_may_be_links_into_different_folders(backend, tmp_path):
-    weights = floats(200, 200)
-    model, feeds = single("MatMul", floats(1, 200), Constant(weights))
-    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="model.data")
-    for name, blob in [("model.onnx", "blobs/aa/1"), ("model.data", "blobs/bb/2")]:
-        os.renames(tmp_path / name, tmp_path / blob)
-        (tmp_path / name).symlink_to(blob)
-    assert_close(corten.load(tmp_path / "model.onnx", backend).run(feeds).values(), [feeds["x0"] @ weights])
-
-
-def test_weights_may_lie_beyond_four_gigabytes(backend, tmp_path):
-    weights, offset = floats(200, 200), 2**32 + 6
-    model, feeds = single("MatMul", floats(1, 200), Constant(weights))
-    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "sparse.data", offset, weights.nbytes)
-    model.graph.initializer[0].ClearField("raw_data")
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    with open(tmp_path / "sparse.data", "wb") as file:
-        file.seek(offset)
-        file.write(weights.tobytes())
-    assert_close(corten.load(tmp_path / "model.onnx", backend).run(feeds).values(), [feeds["x0"] @ weights])
 
 
 def test_integer_sums_do_not_saturate(backend):

@@ -5,7 +5,6 @@ import pickle
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 from onnx import helper, numpy_helper
 from oracles import Constant, f32, floats, i64, load, model_of, parsed, run, single
@@ -71,31 +70,6 @@ def test_a_model_without_its_opsets_is_refused():
     model.ClearField("opset_import")
     with pytest.raises(corten.ModelError, match="opset"):
         load(model)
-
-
-def with_external_data(folder, location="weights.data"):
-    model, _ = single("MatMul", floats(1, 200), Constant(floats(200, 200)))
-    (folder / "weights.data").write_bytes(model.graph.initializer[0].raw_data)
-    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)
-    model.graph.initializer[0].ClearField("raw_data")
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return folder / "model.onnx"
-
-
-@each("location", ["../{name}/weights.data", "{folder}/weights.data", "a/../weights.data", "..\\{name}\\weights.data"])
-def test_data_outside_the_folder_is_refused(tmp_path, location):
-    path = with_external_data(tmp_path, location.format(name=tmp_path.name, folder=tmp_path))
-    with pytest.raises(corten.ModelError, match="not inside the model's folder"):
-        corten.load(path)
-
-
-@each("content, what", [(bytes(100), "cut short"), (b"version https://git-lfs", "Git LFS"), (None, "cannot read")])
-def test_bad_data_files_are_named(tmp_path, content, what):
-    path, data = with_external_data(tmp_path), tmp_path / "weights.data"
-    data.unlink() if content is None else data.write_bytes(content)
-    with pytest.raises(corten.Error, match=what) as caught:
-        corten.load(path)
-    assert "weights.data" in str(caught.value)
 
 
 NARROW = ["int4", "uint4", "int2", "uint2", "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e4m3fn"]

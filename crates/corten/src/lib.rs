@@ -23,6 +23,7 @@ mod lineage;
 #[allow(unsafe_code)]
 mod mapping;
 mod model;
+mod neighbours;
 mod options;
 mod oracle;
 mod outputs;

@@ -16,7 +16,7 @@ pub use self::insight::Explanation;
 use crate::planner::Planned;
 use crate::recording::{Phases, Recorder};
 use crate::saved::{Opened, Provenance};
-use crate::{Options, Outputs, inputs, mapping, planner};
+use crate::{Options, Outputs, inputs, mapping, neighbours, planner};
 
 const PLANS_KEPT: usize = 16;
 /// A call tries each kept plan at most once; a new plan stops only if rounding changes a size that it reads.
@@ -55,7 +55,7 @@ impl Model {
         let path = &corten_formats::paddle::graph_file(path)?;
         let file = mapping::open(path)?;
         let name = Path::new(path.file_name().unwrap_or_default());
-        let (neighbours, mut loading) = (|name: &Path| mapping::open(&path.with_file_name(name)), Phases::default());
+        let (neighbours, mut loading) = (|name: &Path| neighbours::open(path, name), Phases::default());
         let opened = loading.time("parse", || Provenance::open(file, name, &neighbours, options));
         opened.and_then(|opened| Self::new(opened, backends, loading)).map_err(|error| error.within(path.display()))
     }
