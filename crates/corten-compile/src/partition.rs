@@ -1,6 +1,6 @@
 //! Cuts a graph into parts: wherever the backend changes, and wherever a size must be read from data.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use corten_ir::{Graph, Op, Result, Value, error};
@@ -20,6 +20,7 @@ pub(crate) struct Partition {
     pub parts: Vec<Part>,
     /// The part that computes each node. Free nodes have none: every part that needs one repeats it.
     home: HashMap<Value, usize>,
+    exported: HashSet<(usize, Value)>,
 }
 
 fn is_free(graph: &Graph, value: Value) -> bool {
@@ -36,7 +37,7 @@ fn root(graph: &Graph, mut value: Value) -> Value {
 
 impl Partition {
     pub fn of(graph: &Graph, backends: &[Arc<dyn Backend>]) -> Result<Self> {
-        let mut partition = Self { parts: Vec::new(), home: HashMap::new() };
+        let mut partition = Self { parts: Vec::new(), home: HashMap::new(), exported: HashSet::new() };
         let targets = graph.reads.iter().map(|read| vec![read.value]).chain([graph.outputs.clone()]);
         for (stage, targets) in targets.enumerate() {
             for value in ancestry(graph, &targets, |value| !partition.home.contains_key(&value)) {
@@ -74,7 +75,7 @@ impl Partition {
     }
 
     fn export(&mut self, part: usize, value: Value) {
-        if !self.parts[part].outputs.contains(&value) {
+        if self.exported.insert((part, value)) {
             self.parts[part].outputs.push(value);
         }
     }
@@ -92,7 +93,7 @@ impl Partition {
 }
 
 /// The nodes that `roots` need, in order, as far as `enter` allows.
-fn ancestry(graph: &Graph, roots: &[Value], mut enter: impl FnMut(Value) -> bool) -> BTreeSet<Value> {
+pub(crate) fn ancestry(graph: &Graph, roots: &[Value], mut enter: impl FnMut(Value) -> bool) -> BTreeSet<Value> {
     let (mut members, mut pending) = (BTreeSet::new(), roots.to_vec());
     while let Some(value) = pending.pop() {
         if members.insert(value) && enter(value) {

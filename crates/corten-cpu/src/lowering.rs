@@ -177,6 +177,11 @@ impl<'a, S: Simd> Lowering<'a, S> {
 
     /// Where a concatenation or padding lies, which its inputs may ask before it is lowered itself.
     pub fn room(&mut self, whole: Value) -> Operand {
+        // A loop may nest thousands, each in the next. Going inward from the last keeps the recursion shallow.
+        let is_open = |value: &Value| !self.places.contains_key(value) && !self.homes.contains_key(value);
+        let holder = |&part: &Value| Some(placement::holder(self.graph, &self.uses, part)?.0).filter(is_open);
+        let outer = Vec::from_iter(std::iter::successors(Some(whole).filter(is_open), holder).skip(1));
+        outer.into_iter().rev().for_each(|value| drop(self.settle(value, |layout| Some(layout.clone()))));
         self.settle(whole, |layout| Some(layout.clone()))
     }
 

@@ -15,7 +15,8 @@ pub(crate) fn holder(graph: &Graph, uses: &Uses, part: Value) -> Option<(Value, 
         _ => None,
     });
     let inputs = &graph[part].inputs;
-    let longer = inputs.first().map_or(&[][..], |&first| uses.users(first)).iter().filter_map(|&whole| {
+    let first = inputs.first().filter(|_| matches!(graph[part].op, Op::Concat { .. }));
+    let longer = first.map_or(&[][..], |&first| uses.users(first)).iter().filter_map(|&whole| {
         let same_axis =
             matches!((&graph[part].op, &graph[whole].op), (Op::Concat { axis: a }, Op::Concat { axis: b }) if a == b);
         (same_axis && whole > part).then(|| run_in(whole, inputs)).flatten()

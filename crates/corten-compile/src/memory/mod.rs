@@ -2,6 +2,8 @@
 
 mod search;
 
+use std::collections::BTreeMap;
+
 use corten_ir::{Result, ensure, error};
 
 use self::search::Search;
@@ -9,6 +11,8 @@ use self::search::Search;
 /// An arena is good enough if it is over its lower bound by no more than one part in so many.
 const SLACK: usize = 20;
 const CENTERED_SLACK: usize = 11;
+/// Finding a gap looks at each live block. Past so many, neighbours count as one that lives as long as either.
+const MOST_LIVE: usize = 1024;
 
 /// Memory that is needed from the step that first writes it to the step that last reads it.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +94,10 @@ impl Arena {
         let mut live: Vec<(usize, usize, usize)> = Vec::new();
         for block in blocks {
             live.retain(|&(_, _, last)| last >= block.first);
+            if live.len() >= MOST_LIVE {
+                let join = |pair: &[(usize, usize, usize)]| pair.iter().fold(pair[0], |a, b| (a.0, b.1, a.2.max(b.2)));
+                live = live.chunks(2).map(join).collect();
+            }
             let bytes = block.bytes.next_multiple_of(alignment);
             let gap_start = |gap: usize| gap.checked_sub(1).map_or(0, |below| live[below].1);
             let gap = (0..live.len()).find(|&gap| live[gap].0 - gap_start(gap) >= bytes).unwrap_or(live.len());
@@ -109,12 +117,21 @@ impl Arena {
         let span = |index: usize| self.offsets[index]..self.offsets[index] + blocks[index].bytes;
         let mut order: Vec<usize> = (0..blocks.len()).filter(|&index| blocks[index].bytes > 0).collect();
         order.sort_by_key(|&index| blocks[index].first);
-        for (position, &a) in order.iter().enumerate() {
-            ensure!(span(a).end <= self.bytes, Backend, "memory block {a} lies outside the arena");
-            for &b in order[position + 1..].iter().take_while(|&&b| blocks[b].first <= blocks[a].last) {
-                let apart = span(a).end <= span(b).start || span(b).end <= span(a).start;
-                ensure!(apart, Backend, "memory blocks {a} and {b} overlap while both are live");
+        // The blocks that nothing has been written over, by their starts. They are apart, and include all live ones.
+        let mut intact: BTreeMap<usize, usize> = BTreeMap::new();
+        for b in order {
+            ensure!(span(b).end <= self.bytes, Backend, "memory block {b} lies outside the arena");
+            while let Some((&start, &a)) = intact.range(..span(b).end).next_back()
+                && span(a).end > span(b).start
+            {
+                ensure!(
+                    blocks[a].last < blocks[b].first,
+                    Backend,
+                    "memory blocks {a} and {b} overlap while both are live"
+                );
+                intact.remove(&start);
             }
+            intact.insert(span(b).start, b);
         }
         Ok(())
     }
@@ -175,6 +192,12 @@ mod tests {
         let MemoryMap { blocks, arena, .. } = MemoryMap::for_threads(blocks, 64).unwrap();
         let middles = Vec::from_iter(blocks.iter().zip(&arena.offsets).map(|(block, start)| start + block.bytes / 2));
         assert_eq!((arena.bytes, &middles[2..]), (3 << 15, &middles[..6]));
+    }
+
+    #[test]
+    fn thousands_of_live_blocks_are_placed_and_their_memory_is_used_again() {
+        let block = |first: usize| Block { bytes: 64, first, last: (first + 1).next_multiple_of(3000) - 1 };
+        assert_eq!(MemoryMap::of((0..9000).map(block).collect(), 64).unwrap().arena.bytes, 3000 * 64);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use corten_ir::{Dim, Fingerprint, Graph, Layout, Op, Result, Value};
 
 use super::rewrite;
 use crate::Uses;
+use crate::partition::ancestry;
 
 /// A product with constant weights, and its epilogue if it has one.
 #[derive(Clone, Copy)]
@@ -85,7 +86,10 @@ fn merge(graph: &Graph, new: &mut Graph, family: &[Sibling], left: Value) -> Res
 
 /// Copies a constant ahead of its turn.
 fn import(graph: &Graph, new: &mut Graph, value: Value) -> Result<Value> {
-    let inputs: Vec<Value> =
-        graph[value].inputs.iter().map(|&input| import(graph, new, input)).collect::<Result<_>>()?;
-    new.add_like(&graph[value], &inputs)
+    let mut copies = HashMap::new();
+    for member in ancestry(graph, &[value], |_| true) {
+        let inputs = Vec::from_iter(graph[member].inputs.iter().map(|input| copies[input]));
+        copies.insert(member, new.add_like(&graph[member], &inputs)?);
+    }
+    Ok(copies[&value])
 }
