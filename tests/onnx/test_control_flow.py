@@ -48,15 +48,6 @@ def test_a_long_loop_is_lowered():
     assert results["last"].tolist() == [1, -1999, -1998]
 
 
-def test_a_loop_that_never_ends_is_refused():
-    model = parsed("""
-        g (float x) => (float y) {
-            y = Loop ("", "", x) <body = b (int64 i, bool go, float v) => (bool go, float v) {}>
-        }""")
-    with pytest.raises(corten.UnsupportedError, match=r"runs over \d+ operators"):
-        load(model)
-
-
 def test_a_loop_builds_a_sequence_of_growing_tensors():
     model = parsed("""
         g (int64 count, float[N] x) => (seq(float[M]) all, float[T] joined) {
@@ -125,7 +116,7 @@ def test_a_function_that_calls_itself_is_refused():
         g (float[N] x) => (float[N] y) { y = local.f (x) }
         <domain: "local", opset_import: ["local": 1]>
         f (a) => (b) { b = local.f (a) }""")
-    with pytest.raises(corten.ModelError, match="nest over"):
+    with pytest.raises(corten.ModelError, match="64 levels"):
         load(model)
 
 

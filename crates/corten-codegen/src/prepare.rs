@@ -50,7 +50,7 @@ fn pick(graph: &mut Graph, x: Value, axis: usize, positions: impl Iterator<Item 
 
 /// A weighted sum of gathers.
 fn resize(graph: &mut Graph, x: Value, axis: usize, size: usize, sampling: Sampling) -> Result<Value> {
-    let taps = sampling.taps(evaluate_shape(graph.shape(x), &[])[axis], size);
+    let taps = sampling.taps(evaluate_shape(graph.shape(x), &[])[axis], size)?;
     let mut along = vec![1; graph.rank(x)];
     along[axis] = size;
     let mut sum = Formula::from(0.0);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corten_ir::{DType, Dim, Graph, Op, Term, Value};
+use corten_ir::{DType, Dim, Graph, Op, Value};
 
 /// What one step does, for any sizes of its plan.
 #[derive(Clone, Debug, Default)]
@@ -138,7 +138,7 @@ impl<'a> Tally<'a> {
             }
         }
         members.sort();
-        work.flops.extend(members.iter().map(|&member| flops(graph, member)));
+        work.flops.extend(members.iter().map(|&member| graph.operations(member)));
         let symbols = graph.call_symbols();
         let weight = |&(value, [count, each]): &(&Value, &[Dim; 2])| {
             let flops = count.evaluate(symbols).saturating_mul(each.evaluate(symbols));
@@ -174,33 +174,4 @@ impl<'a> Tally<'a> {
             _ => self.bytes(value, self.graph.count(self.smaller(root, bound))),
         }
     }
-}
-
-/// A node's arithmetic, as a number of elements and the operations for each.
-fn flops(graph: &Graph, value: Value) -> [Dim; 2] {
-    let node = &graph[value];
-    let operand = |number: usize| graph.shape(node.inputs[number]);
-    let op = if let Op::IntegerProduct(product) = &node.op { product } else { &node.op };
-    let each: Dim = match op {
-        Op::Map(expr) => {
-            let computes = |term: &&(Term, DType)| !matches!(term.0, Term::Input(_) | Term::Constant(_));
-            expr.terms().iter().filter(computes).count().into()
-        }
-        Op::MatMul => &operand(0)[operand(0).len() - 1] * 2,
-        Op::Conv { .. } => operand(1).iter().rev().skip(1).product::<Dim>() * 2,
-        Op::Pool { window, .. } => window.kernel.iter().product::<usize>().into(),
-        Op::Norm { centered: false, .. } => 3.into(),
-        Op::Norm { .. } | Op::Softmax => 5.into(),
-        Op::Attention { .. } => {
-            let (q, v) = (operand(0), operand(2));
-            return [q[..3].iter().product(), &v[1] * (&q[3] + &v[3]) * 2];
-        }
-        Op::Recurrent { .. } => {
-            let weights: Dim = node.inputs[2..].iter().map(|&weights| graph.count(weights)).sum();
-            return [&operand(0)[0] * &operand(0)[1], weights * 2];
-        }
-        Op::Reduce { .. } | Op::Accumulate { .. } | Op::Rank { .. } => return [graph.count(node.inputs[0]), Dim::ONE],
-        _ => Dim::ZERO,
-    };
-    [graph.count(value), each]
 }

@@ -26,6 +26,7 @@ impl<S: Simd> Lowering<'_, S> {
         if !has_kernel(value) || !graph[value].inputs.iter().any(is_large) {
             return graph.fold(value);
         }
+        graph.afford_folding(value)?;
         let (mut members, mut pending) = (std::collections::BTreeSet::new(), vec![value]);
         while let Some(next) = pending.pop() {
             if members.insert(next) && has_kernel(next) {

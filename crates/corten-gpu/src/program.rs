@@ -194,7 +194,7 @@ impl Steps {
     }
 
     fn upload_taps(&self, sampling: &Sampling, sizes: &[usize]) -> Result<Place> {
-        let taps = sampling.taps(sizes[0], sizes[1]);
+        let taps = sampling.taps(sizes[0], sizes[1])?;
         let entry = |(&source, &weight): (&usize, &f64)| [source as u32, (weight as f32).to_bits()];
         let table: Vec<[u32; 2]> = taps.sources.iter().zip(&taps.weights).map(entry).collect();
         self.pool.upload(bytemuck::cast_slice(&table)).map(Place::from)

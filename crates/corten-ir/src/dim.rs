@@ -51,6 +51,12 @@ impl Dim {
         self.formula.as_ref().map_or(self.value, |formula| formula.evaluate(symbols))
     }
 
+    /// As [`Self::evaluate`], for a number of elements. One that overflows is far past [the limit](crate::limits::ELEMENTS).
+    pub fn evaluate_size(&self, symbols: &[i64]) -> usize {
+        let size = self.formula.as_ref().map_or(Some(self.value), |formula| formula.evaluate_checked(symbols));
+        size.and_then(|size| usize::try_from(size).ok()).unwrap_or(isize::MAX as usize)
+    }
+
     /// The quotient, if the division leaves no remainder in any call.
     pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
         let quotient = self / divisor;
@@ -170,7 +176,7 @@ pub fn dims<T: Into<Dim> + Clone>(sizes: &[T]) -> Vec<Dim> {
 
 /// A shape's sizes in the call that has these symbols.
 pub fn evaluate_shape(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {
-    shape.iter().map(|size| size.evaluate(symbols) as usize).collect()
+    shape.iter().map(|size| size.evaluate_size(symbols)).collect()
 }
 
 #[cfg(test)]
@@ -196,6 +202,13 @@ mod tests {
                 pool.push((dim, expected));
             }
         }
+    }
+
+    #[test]
+    fn a_size_that_overflows_in_a_later_call_is_past_the_limit() {
+        let area = Dim::symbol(0, 2) * Dim::symbol(1, 2);
+        let shape = evaluate_shape(&[area], &[1 << 32, 1 << 32]);
+        assert!(crate::limits::check_shape(shape.into_iter()).is_err());
     }
 
     #[test]

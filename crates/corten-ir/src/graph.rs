@@ -5,11 +5,13 @@ use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::cell::RefCell;
 use core::hash::{Hash, Hasher};
 use core::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
 
+use crate::build::Ledger;
 use crate::{DType, Dim, Fingerprint, Guards, Layout, Op, Result, Tensor};
 
 /// A node, and the tensor that it computes.
@@ -74,6 +76,11 @@ pub struct Graph {
     /// Every symbol's value in the call being lowered. An unrolled loop has thousands, and as many siblings.
     pub(crate) symbols: Rc<Vec<i64>>,
     pub oracle: Option<Oracle>,
+    /// For each value that [`Self::read_sizes`] has read, its first symbol.
+    pub(crate) first_symbols: BTreeMap<Value, usize>,
+    /// How many nodes have been asked for.
+    pub(crate) steps: u64,
+    pub(crate) ledger: Rc<RefCell<Ledger>>,
 }
 
 impl Graph {
@@ -82,9 +89,10 @@ impl Graph {
         Self { symbols: symbols.into(), oracle, ..Self::default() }
     }
 
-    /// An empty graph for the same call, which adds to the same guards.
+    /// An empty graph for the same call, which adds to the same guards and folds within the same budget.
     pub fn sibling(&self) -> Self {
-        Self { symbols: self.symbols.clone(), guards: self.guards.clone(), ..Self::default() }
+        let (symbols, guards, ledger) = (self.symbols.clone(), self.guards.clone(), self.ledger.clone());
+        Self { symbols, guards, ledger, ..Self::default() }
     }
 
     /// Every symbol's value in the call being lowered: for running that call, and for choices that change no

@@ -89,6 +89,22 @@ impl Guards {
         dim.value
     }
 
+    /// Pins the sizes whose formulas, or whose product's, have grown long. A few operators can double a formula's length.
+    pub(crate) fn tame(&self, sizes: &mut [Dim]) {
+        let mut terms = 1;
+        for size in sizes {
+            match &size.formula {
+                Some(formula)
+                    if formula.length() > Polynomial::LONGEST || terms * formula.terms() > Polynomial::LONGEST =>
+                {
+                    *size = Dim::fixed(self.pin(size));
+                }
+                Some(formula) => terms *= formula.terms(),
+                None => {}
+            }
+        }
+    }
+
     pub(crate) fn extend(&self, guards: &[Guard]) {
         self.0.borrow_mut().extend(guards.iter().cloned());
     }

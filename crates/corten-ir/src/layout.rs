@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dim, Guards, evaluate_shape};
+use crate::{Dim, Guards, Result, evaluate_shape, limits};
 
 /// Element `index` of a view is element `offset + Σ index[axis] * strides[axis]` of a dense tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -138,6 +138,11 @@ impl Strided {
         self.shape.iter().product()
     }
 
+    /// Fails if the shape is past a limit. A plan's later calls may have any sizes.
+    pub fn check(&self) -> Result<()> {
+        limits::check_shape(self.shape.iter().copied())
+    }
+
     /// The view's first `rank` axes.
     pub fn leading(&self, rank: usize) -> Self {
         Self { shape: self.shape[..rank].to_vec(), strides: self.strides[..rank].to_vec(), offset: self.offset }
@@ -154,8 +159,11 @@ impl Strided {
         position + self.strides.first().map_or(0, |stride| index as isize * stride)
     }
 
-    /// Whether every element lies within a tensor of `len` elements.
+    /// Whether every element lies within a tensor of `len` elements. No view with too many elements does.
     pub fn fits(&self, len: usize) -> bool {
+        if self.check().is_err() {
+            return false;
+        }
         let (mut lowest, mut highest) = (self.offset as i128, self.offset as i128);
         for (&size, &stride) in self.shape.iter().zip(&self.strides) {
             *if stride < 0 { &mut lowest } else { &mut highest } += stride as i128 * (size as i128 - 1);

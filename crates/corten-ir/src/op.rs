@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Binary, DType, Dim, Expr, Layout, Real, Sampling, Scalar, Tensor};
+use crate::{Binary, DType, Dim, Expr, Layout, Real, Result, Sampling, Scalar, Tensor, ensure, limits};
 
 /// What a node computes. Every node has one dense result, whose type and shape the node holds.
 ///
@@ -207,6 +207,13 @@ impl Reduction {
     }
 }
 
+/// Padding that no tensor could have might overflow when it is added to a size.
+pub(crate) fn check_padding(before: &[Dim], after: &[Dim]) -> Result<()> {
+    let is_sane = |amount: &Dim| amount.value.unsigned_abs() <= limits::ELEMENTS.most;
+    ensure!(before.iter().chain(after).all(is_sane), Model, "padding {before:?}, {after:?} is out of range");
+    Ok(())
+}
+
 /// A window that slides over an image's spatial axes. Each field has one entry per axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
@@ -222,6 +229,21 @@ impl Window {
     pub fn new(kernel: &[usize]) -> Self {
         let (ones, zeros) = (vec![1; kernel.len()], vec![Dim::ZERO; kernel.len()]);
         Self { kernel: kernel.to_vec(), strides: ones.clone(), dilations: ones, before: zeros.clone(), after: zeros }
+    }
+
+    /// Fails unless the window suits an image of this rank, and arithmetic on it is far from overflow.
+    pub fn check(&self, rank: usize) -> Result<()> {
+        let Self { kernel, strides, dilations, before, after } = self;
+        let ranks = [kernel.len(), strides.len(), dilations.len(), before.len(), after.len()];
+        ensure!(
+            ranks.iter().all(|own| own + 2 == rank),
+            Model,
+            "a window of size {kernel:?} does not fit an input of rank {rank}"
+        );
+        let sane = [kernel, strides, dilations].into_iter().flatten().all(|size| (1..1 << 30).contains(size));
+        ensure!(sane, Model, "kernel {kernel:?}, strides {strides:?} or dilations {dilations:?} are out of range");
+        limits::WINDOW_TAPS.check(kernel.iter().fold(1usize, |taps, &size| taps.saturating_mul(size)))?;
+        check_padding(before, after)
     }
 
     /// The window along some of its axes.

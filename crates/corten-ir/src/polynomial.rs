@@ -47,6 +47,9 @@ pub(crate) fn floor_div(dividend: i64, divisor: i64) -> i64 {
 }
 
 impl Polynomial {
+    /// Longer formulas are not worth their time. This also bounds how deep their quotients nest.
+    pub const LONGEST: usize = 1024;
+
     fn term(monomial: Monomial, coefficient: i64) -> Self {
         let mut sum = Self::default();
         sum.accumulate(monomial, coefficient);
@@ -63,6 +66,19 @@ impl Polynomial {
 
     pub fn as_constant(&self) -> Option<i64> {
         self.0.last_key_value().map_or(Some(0), |(leading, &coefficient)| (leading.degree == 0).then_some(coefficient))
+    }
+
+    pub fn terms(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The number of terms and factors, those inside quotients included.
+    pub fn length(&self) -> usize {
+        let factors = self.0.keys().flat_map(|monomial| &monomial.factors).map(|factor| match factor {
+            Factor::Symbol(_) => 1,
+            Factor::Quotient(pair) => 1 + pair.0.length() + pair.1.length(),
+        });
+        self.terms() + factors.sum::<usize>()
     }
 
     /// The greatest common divisor of the coefficients.
@@ -105,7 +121,8 @@ impl Polynomial {
         let (mut quotient, mut remainder, mut left) = (Self::default(), Self::default(), self.clone());
         let Some((leading, &lead)) = divisor.0.last_key_value() else { return (quotient, left) };
         while let Some((monomial, coefficient)) = left.0.last_key_value().map(|(key, &value)| (key.clone(), value)) {
-            match monomial.divide(leading).filter(|_| coefficient.checked_rem(lead) == Some(0)) {
+            let goes_on = coefficient.checked_rem(lead) == Some(0) && quotient.terms() < Self::LONGEST;
+            match monomial.divide(leading).filter(|_| goes_on) {
                 Some(rest) => {
                     let part = Self::term(rest, coefficient / lead);
                     left = left.add_scaled(&part.multiply(divisor), -1);
@@ -152,6 +169,17 @@ impl Polynomial {
         };
         let terms = self.0.iter().map(|(term, &scale)| term.factors.iter().map(factor).fold(scale, i64::wrapping_mul));
         terms.fold(0, i64::wrapping_add)
+    }
+
+    /// As [`Self::evaluate`], but `None` where that would overflow.
+    pub fn evaluate_checked(&self, symbols: &[i64]) -> Option<i64> {
+        let times = |product: i64, factor: &Factor| match factor {
+            Factor::Symbol(index) => product.checked_mul(symbols[*index]),
+            Factor::Quotient(pair) => {
+                product.checked_mul(floor_div(pair.0.evaluate_checked(symbols)?, pair.1.evaluate_checked(symbols)?))
+            }
+        };
+        self.0.iter().try_fold(0i64, |sum, (term, &scale)| sum.checked_add(term.factors.iter().try_fold(scale, times)?))
     }
 
     /// How many leading symbols must be known to evaluate this.

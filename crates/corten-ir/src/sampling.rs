@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Real;
+use crate::{Real, Result, fallible};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sampling {
@@ -86,13 +86,13 @@ impl Sampling {
         }
     }
 
-    pub fn taps(&self, inputs: usize, outputs: usize) -> Taps {
+    pub fn taps(&self, inputs: usize, outputs: usize) -> Result<Taps> {
         let positions = (0..outputs).map(|index| self.position(index, inputs, outputs));
         let inside = |source: f64| (source as usize).min(inputs - 1);
         let radius = match self.filter {
             Filter::Nearest(rounding) => {
-                let sources = positions.map(|position| inside(rounding.apply(position))).collect();
-                return Taps { width: 1, sources, weights: alloc::vec![1.0; outputs] };
+                let sources = fallible::collect(positions.map(|position| inside(rounding.apply(position))))?;
+                return Ok(Taps { width: 1, sources, weights: fallible::repeat(1.0, outputs)? });
             }
             Filter::Linear => 1.0,
             Filter::Cubic(_) => 2.0,
@@ -100,7 +100,9 @@ impl Sampling {
         let scale = self.scale.map_or(outputs as f64 / inputs as f64, |scale| scale.0);
         let squeeze = if self.antialias { scale.min(1.0) } else { 1.0 };
         let reach = libm::ceil(radius / squeeze);
-        let mut taps = Taps { width: 2 * reach as usize, ..Taps::default() };
+        let width = (2.0 * reach) as usize;
+        let len = width.saturating_mul(outputs);
+        let mut taps = Taps { width, sources: fallible::with_room(len)?, weights: fallible::with_room(len)? };
         for position in positions {
             let sources = (0..taps.width).map(|tap| libm::floor(position) - reach + 1.0 + tap as f64);
             let weights = sources.clone().map(|source| match (0.0..inputs as f64).contains(&source) {
@@ -111,7 +113,7 @@ impl Sampling {
             taps.weights.extend(weights.map(|weight| if total == 0.0 { weight } else { weight / total }));
             taps.sources.extend(sources.map(inside));
         }
-        taps
+        Ok(taps)
     }
 }
 

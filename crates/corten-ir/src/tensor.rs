@@ -9,7 +9,7 @@ use core::hash::{Hash, Hasher};
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{Buffer, DType, Element, Result, Scalar, ensure, error};
+use crate::{Buffer, DType, Element, Result, Scalar, ensure, error, fallible, limits};
 
 /// Bytes that tensors can point into: an allocation, a mapped file, a caller's array.
 pub trait Memory: Any + Send + Sync {
@@ -129,10 +129,9 @@ impl Tensor {
 
     /// The bytes that a tensor of this type and shape takes.
     pub fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
-        let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
-        bytes
-            .filter(|&bytes| isize::try_from(bytes).is_ok())
-            .ok_or_else(|| error!(Memory, "shape {shape:?} is too large"))
+        limits::check_shape(shape.iter().copied())?;
+        let bytes = shape.iter().fold(dtype.size() as u64, |bytes, &size| bytes * size as u64);
+        isize::try_from(bytes).map(isize::cast_unsigned).map_err(|_| error!(Memory, "shape {shape:?} is too large"))
     }
 
     pub fn dtype(&self) -> DType {
@@ -174,7 +173,10 @@ impl Tensor {
         ensure!(T::DTYPE == self.dtype, Input, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
         self.memory.fetch()?;
         let bytes = self.bytes();
-        Ok(T::borrow(bytes).map_or_else(|| bytes.chunks_exact(size_of::<T>()).map(T::read).collect(), Cow::Borrowed))
+        match T::borrow(bytes) {
+            Some(aligned) => Ok(Cow::Borrowed(aligned)),
+            None => fallible::collect(bytes.chunks_exact(size_of::<T>()).map(T::read)).map(Cow::Owned),
+        }
     }
 
     /// The element at a row-major position.

@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use corten_compile::{Backend, Plan, Reference, optimize, use_integers, widen_halves};
-use corten_ir::{DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims};
+use corten_ir::{
+    DType, Dim, Extent, Graph, Item, Port, Result, Source, Tensor, Type, Value, dims, evaluate_shape, limits,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::layers;
@@ -147,6 +150,9 @@ pub(crate) fn import_with(
     graph.is_bit_exact = recipe.is_reference;
     graph.names = keeps_names.then(Vec::new);
     let mut items = add_inputs(&mut graph, &ports, form);
+    graph
+        .values()
+        .try_for_each(|input| limits::check_shape(evaluate_shape(graph.shape(input), symbols).into_iter()))?;
     if source.is_random() {
         items.push(graph.input(input_count, Type::new(DType::U32, dims(&[2]))).into());
         input_count += 1;
@@ -170,7 +176,7 @@ fn add_inputs(graph: &mut Graph, ports: &[Port], form: &[i64]) -> Vec<Item<Value
     let symbols = graph.call_symbols().to_vec();
     let mut sizes = (form.len()..).map(|index| Dim::symbol(index, symbols[index]));
     let mut ranks = ranks.iter().map(|&rank| rank as usize).enumerate();
-    let mut named: Vec<(&str, Dim)> = Vec::new();
+    let mut named: HashMap<(&str, i64), Dim> = HashMap::new();
     let mut items = Vec::new();
     for (port, &count) in ports.iter().zip(counts) {
         let mut values = Vec::new();
@@ -181,9 +187,8 @@ fn add_inputs(graph: &mut Graph, ports: &[Port], form: &[i64]) -> Vec<Item<Value
                 Some(Extent::Fixed(fixed)) => Dim::from(*fixed),
                 _ if guards.less(&size, 2) => Dim::fixed(guards.pin(&size)),
                 Some(Extent::Named(name)) => {
-                    named.push((name, size.clone()));
-                    let namesake = named.iter().find(|(other, earlier)| other == name && guards.equal(earlier, &size));
-                    namesake.map_or(size, |(_, earlier)| earlier.clone())
+                    let namesake = named.entry((name, size.evaluate(&symbols))).or_insert_with(|| size.clone());
+                    if guards.equal(&*namesake, &size) { namesake.clone() } else { size }
                 }
                 _ => size,
             };

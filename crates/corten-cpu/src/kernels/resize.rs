@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corten_ir::{DType, Dim, Filter, Graph, Result, Sampling, Value};
+use corten_ir::{DType, Dim, Filter, Graph, Result, Sampling, Value, fallible};
 use parking_lot::Mutex;
 
 use super::gather::contiguous_as;
@@ -62,15 +62,18 @@ struct Resize<S> {
 }
 
 impl<S: Simd> Resize<S> {
-    fn table(&self, sizes: (usize, usize)) -> Arc<Table> {
+    fn table(&self, sizes: (usize, usize)) -> Result<Arc<Table>> {
         let mut table = self.table.lock();
         if table.sizes != sizes {
-            let taps = self.sampling.taps(sizes.0, sizes.1);
+            let taps = self.sampling.taps(sizes.0, sizes.1)?;
             let weights = taps.weights.iter().map(|&weight| weight as f32);
-            *table =
-                Arc::new(Table { sizes, width: taps.width, taps: taps.sources.into_iter().zip(weights).collect() });
+            *table = Arc::new(Table {
+                sizes,
+                width: taps.width,
+                taps: fallible::collect(taps.sources.into_iter().zip(weights))?,
+            });
         }
-        table.clone()
+        Ok(table.clone())
     }
 
     /// Writes one row of `inner` elements from the rows of `plane` that `taps` name.
@@ -105,7 +108,7 @@ impl<S: Simd> Kernel for Resize<S> {
 
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let ([outer, outputs, inner], [_, inputs, _]) = (frame.shape(0), frame.shape(1));
-        let (table, width) = (self.table((inputs, outputs)), inner * self.size);
+        let (table, width) = (self.table((inputs, outputs))?, inner * self.size);
         let (result, input) = (frame.first_byte(0, self.size), frame.first_byte(1, self.size));
         let rows = Split::at_most(outer * outputs, 1, (32 << 10) / width);
         frame.team.share(rows.parts, outer * outputs * table.width * (width / 32 + 2), &|tasks| {

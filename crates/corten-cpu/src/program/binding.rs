@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use corten_compile::{Block, MemoryMap};
-use corten_ir::{Buffer, Result, Strided, Tensor, ensure, evaluate_shape};
+use corten_ir::{Buffer, Result, Strided, Tensor, bail, evaluate_shape};
 
 use super::CpuProgram;
 
@@ -30,7 +30,7 @@ impl CpuProgram {
     /// Evaluates the sizes, and checks what the kernels' `unsafe` rests on: that every operand lies inside its store,
     /// and that no two live stores overlap.
     pub(super) fn bind(&self, symbols: &[i64]) -> Result<Binding> {
-        let counts: Vec<usize> = self.stores.iter().map(|store| store.count.evaluate(symbols) as usize).collect();
+        let counts = Vec::from_iter(self.stores.iter().map(|store| store.count.evaluate_size(symbols)));
         let sizes =
             self.stores.iter().zip(&counts).map(|(store, &count)| Ok((0, Tensor::byte_len(store.dtype, &[count])?)));
         let mut extents: Vec<(usize, usize)> = sizes.collect::<Result<_>>()?;
@@ -46,7 +46,10 @@ impl CpuProgram {
             let own: Arc<[Strided]> = layouts.get(twin).map_or_else(evaluate, Arc::clone);
             let fits = |number: usize| own[number].fits(counts[step.operands[number].store]);
             let inside = (0..own.len()).all(|number| fits(number) || step.kernel.overhangs(number));
-            ensure!(inside, Backend, "an operand of {} lies outside its tensor", step.kernel.describe());
+            if !inside {
+                own.iter().try_for_each(Strided::check)?;
+                bail!(Backend, "an operand of {} lies outside its tensor", step.kernel.describe());
+            }
             scratch = step.kernel.scratch(&own).max(scratch);
             layouts.push(own);
         }

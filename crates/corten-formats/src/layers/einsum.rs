@@ -1,6 +1,8 @@
 //! Einstein summation as matrix products, from left to right.
 
-use corten_ir::{Dim, Graph, Layout, Reduction, Result, Value, bail, ensure};
+use std::collections::BTreeMap;
+
+use corten_ir::{Dim, Graph, Layout, Reduction, Result, Value, bail, ensure, limits};
 
 /// A letter, or a position in an ellipsis counted from its end.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,8 +36,11 @@ pub fn einsum(graph: &mut Graph, equation: &str, inputs: &[Value]) -> Result<Val
     };
 
     let mut total = Operand { value: graph.scalar(graph.dtype(inputs[0]), 1i64)?, labels: Vec::new() };
+    let uses =
+        operands.iter().enumerate().flat_map(|(number, own)| own.labels.iter().map(move |&label| (label, number)));
+    let last_uses: BTreeMap<Label, usize> = uses.collect();
     for (number, operand) in operands.iter().enumerate() {
-        let later = operands[number + 1..].iter().flat_map(|operand| &operand.labels);
+        let later = last_uses.iter().filter(|&(_, &last)| last > number).map(|(label, _)| label);
         let kept: Vec<Label> = later.chain(&wanted).copied().collect();
         let operand = operand.keeping(graph, &[&kept[..], &total.labels].concat())?;
         total = total.times(graph, &operand, &kept)?;
@@ -47,6 +52,7 @@ pub fn einsum(graph: &mut Graph, equation: &str, inputs: &[Value]) -> Result<Val
 fn labels(term: &str, broadcast_rank: usize) -> Result<Vec<Label>> {
     let (before, after, rank) = term.split_once("...").map_or((term, "", 0), |(a, b)| (a, b, broadcast_rank));
     ensure!(before.bytes().chain(after.bytes()).all(|c| c.is_ascii_alphabetic()), Model, "{term:?} is not a term");
+    limits::RANK.check(before.len() + rank + after.len())?;
     let ellipsis = (-(rank as isize)..0).map(Label::Broadcast);
     Ok(before.bytes().map(Label::Letter).chain(ellipsis).chain(after.bytes().map(Label::Letter)).collect())
 }

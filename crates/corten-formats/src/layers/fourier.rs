@@ -4,7 +4,7 @@
 
 use std::f64::consts::{PI, TAU};
 
-use corten_ir::{Dim, Graph, Result, Tensor, Value, ensure};
+use corten_ir::{Dim, Graph, Result, Value, ensure};
 
 use super::shapes::{fit, flatten_from, join_axes, pick, split_axis, stack};
 
@@ -26,7 +26,7 @@ pub fn transform(graph: &mut Graph, signal: Value, bins: usize, inverse: bool) -
             let (sin, cos) = exact_at_axes(angle(row / parts * (column / 2)));
             [[cos, sin], [-sin, cos]][row % parts][column % 2].into()
         };
-        let matrix = graph.constant(Tensor::from_fn(graph.dtype(signal), &[len * parts, 2 * bins], entry)?);
+        let matrix = graph.table(graph.dtype(signal), &[len * parts, 2 * bins], entry)?;
         let product = flatten_from(graph, signal, axis).and_then(|rows| super::shapes::matmul(graph, rows, matrix))?;
         return split_axis(graph, product, axis, bins);
     }
@@ -62,7 +62,7 @@ fn multiply(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
 /// Complex numbers of length one, as a constant of `like`'s type.
 fn phases(graph: &mut Graph, like: Value, shape: &[usize], angle: impl Fn(usize) -> f64) -> Result<Value> {
     let entry = |index: usize| (if index.is_multiple_of(2) { f64::cos } else { f64::sin })(angle(index / 2)).into();
-    Ok(graph.constant(Tensor::from_fn(graph.dtype(like), &[shape, &[2]].concat(), entry)?))
+    graph.table(graph.dtype(like), &[shape, &[2]].concat(), entry)
 }
 
 fn turn(graph: &mut Graph, x: Value, shape: &[usize], angle: impl Fn(usize) -> f64) -> Result<Value> {

@@ -11,7 +11,7 @@ pub fn coordinates(graph: &mut Graph, shape: &[Dim], axis: usize) -> Result<Valu
 }
 
 /// Indices into an axis of `size`, none negative. Picking them from `0..size` keeps a wrong one an error.
-fn resolved(graph: &mut Graph, indices: Value, size: &Dim) -> Result<Value> {
+pub fn resolved(graph: &mut Graph, indices: Value, size: &Dim) -> Result<Value> {
     let all = graph.iota(size)?;
     graph.gather(all, indices, 0)
 }

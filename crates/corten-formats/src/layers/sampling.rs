@@ -60,7 +60,8 @@ pub fn taps(graph: &mut Graph, position: Value, size: &Dim, mode: Interpolation,
     };
     let tap = |offset: i64| {
         let pixel = graph.compute(base + offset)?;
-        let d = graph.compute((position - pixel).apply(Unary::Abs))?;
+        // Far from the image, neighbouring pixels are the same float. Their weights must still add up to one.
+        let d = graph.compute((position - base - offset).apply(Unary::Abs))?;
         let weight = match (mode, offset) {
             (Interpolation::Nearest, _) => 1.0.into(),
             (Interpolation::Linear, _) => 1.0 - d,
@@ -110,7 +111,7 @@ pub fn sample(
     let axes = positions.iter().zip(&space).map(|(&position, size)| taps(graph, position, size, mode, beyond));
     let (axes, batch) = (axes.collect::<Result<Vec<_>>>()?, coordinates(graph, &shape, 0)?);
     let pixels = weighted_pixels(graph, image, batch, &axes)?;
-    graph.compute(pixels.into_iter().fold(Formula::from(0.0), |sum, pixel| sum + pixel))
+    pixels[1..].iter().try_fold(pixels[0], |sum, &pixel| graph.compute(sum + pixel))
 }
 
 /// `image` at `grid [batch, .., axes]`, whose coordinates run from -1 to 1 and start with the last axis.

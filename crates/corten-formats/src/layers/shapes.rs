@@ -1,6 +1,6 @@
 //! Axes, slices and products by NumPy's rules.
 
-use corten_ir::{Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure, error};
+use corten_ir::{Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure, error, limits};
 
 /// The axis that `index` names, counting from the end if it is negative.
 pub fn axis(index: i64, rank: usize) -> Result<usize> {
@@ -11,6 +11,7 @@ pub fn axis(index: i64, rank: usize) -> Result<usize> {
 
 /// Reshapes `x`. One size may be -1, for whatever is left.
 pub fn reshape(graph: &mut Graph, x: Value, mut shape: Vec<Dim>) -> Result<Value> {
+    limits::RANK.check(shape.len())?;
     let open: Vec<usize> = (0..shape.len()).filter(|&at| graph.guards.less(&shape[at], 0)).collect();
     match open[..] {
         [] => {}
@@ -44,7 +45,7 @@ pub fn along_axis(graph: &mut Graph, vector: Value, axis: usize, rank: usize) ->
 pub fn slice(graph: &mut Graph, x: Value, axis: usize, start: &Dim, end: &Dim, step: i64) -> Result<Value> {
     ensure!(step != 0, Model, "a slice cannot have a step of zero");
     // No axis is longer, and a longer step could overflow.
-    let step = step.clamp(-(1 << 40), 1 << 40);
+    let step = step.clamp(-(limits::ELEMENTS.most as i64), limits::ELEMENTS.most as i64);
     let (size, guards) = (&graph.shape(x)[axis], &graph.guards);
     let clamp = |bound: &Dim, least: i64, most: Dim| match guards.less(bound, 0) {
         true if guards.less(bound, size * -1) => guards.min(least, most),

@@ -1,6 +1,6 @@
 //! Padding rules, average pooling and the channels-first forms of images and weights.
 
-use corten_ir::{Dim, Graph, Layout, Math, PadMode, Reduction, Result, Value, Window, ensure};
+use corten_ir::{Dim, Graph, Layout, Math, PadMode, Reduction, Result, Value, Window};
 
 /// `[batch, channels, space..]` as `[batch, space.., channels]`.
 pub fn channels_last(graph: &mut Graph, image: Value) -> Result<Value> {
@@ -19,13 +19,8 @@ pub fn kernel_first(graph: &mut Graph, weights: Value) -> Result<Value> {
 
 /// The spatial sizes of an image, once `window` is known to be safe to compute with and to have their rank.
 pub fn space(graph: &Graph, image: Value, window: &Window) -> Result<Vec<Dim>> {
-    let Window { kernel, strides, dilations, before, after } = window;
-    let ranks = [kernel.len(), strides.len(), dilations.len(), before.len(), after.len()];
-    let fits = ranks.iter().all(|rank| rank + 2 == graph.rank(image));
-    ensure!(fits, Model, "a window of size {kernel:?} does not fit an input of rank {}", graph.rank(image));
-    let sane = [kernel, strides, dilations].into_iter().flatten().all(|size| (1..1 << 30).contains(size));
-    ensure!(sane, Model, "kernel {kernel:?}, strides {strides:?} or dilations {dilations:?} are out of range");
-    Ok(graph.shape(image)[1..=kernel.len()].to_vec())
+    window.check(graph.rank(image))?;
+    Ok(graph.shape(image)[1..=window.kernel.len()].to_vec())
 }
 
 /// Pads so that the result has `ceil(size / stride)` positions. An odd unit goes after, or before if `odd_first`.

@@ -1,36 +1,9 @@
 //! The same model, with each large tensor that it holds on a cache line.
 
 use corten_ir::Tensor;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
+use super::wire::{self, DEEPEST, Field, Message};
 use crate::padding::{FILLER, LENGTH_BYTES, Pieces, wide_length};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Message {
-    Model,
-    Graph,
-    Node,
-    Attribute,
-    Tensor,
-    Elements,
-}
-
-impl Message {
-    /// What one of its fields holds, if weights may be in there.
-    fn field(self, number: u32) -> Option<Self> {
-        Some(match (self, number) {
-            (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
-            (Self::Graph, 1) => Self::Node,
-            (Self::Node, 5) => Self::Attribute,
-            (Self::Graph | Self::Attribute, 5) => Self::Tensor,
-            (Self::Tensor, 4 | 9 | 10) => Self::Elements,
-            _ => return None,
-        })
-    }
-}
-
-/// Deeper subgraphs are copied as they are.
-const DEEPEST: usize = 32;
 
 /// `None` if the file is no protobuf.
 pub(crate) fn align(file: &[u8]) -> Option<Pieces<'_>> {
@@ -39,22 +12,16 @@ pub(crate) fn align(file: &[u8]) -> Option<Pieces<'_>> {
 }
 
 fn copy<'a>(message: Message, bytes: &'a [u8], depth: usize, to: &mut Pieces<'a>) -> Option<()> {
-    let (mut rest, mut copied) = (bytes, 0);
-    while !rest.is_empty() {
-        let start = bytes.len() - rest.len();
-        let (number, wire_type) = decode_key(&mut rest).ok()?;
-        let key_end = bytes.len() - rest.len();
-        skip_field(wire_type, number, &mut rest, DecodeContext::default()).ok()?;
-        let end = bytes.len() - rest.len();
-        let is_large = wire_type == WireType::LengthDelimited && end - start > Tensor::SMALL && depth < DEEPEST;
-        if let Some(inner) = message.field(number).filter(|_| is_large) {
-            let mut contents = &bytes[key_end..end];
-            decode_varint(&mut contents).ok()?;
+    let (mut start, mut copied) = (0, 0);
+    while start < bytes.len() {
+        let Field { number, key, end, contents } = wire::field(bytes, start)?;
+        let large = contents.filter(|_| end - start > Tensor::SMALL && depth < DEEPEST);
+        if let Some((inner, contents)) = message.field(number).zip(large) {
             to.push(&bytes[copied..start]);
             if inner == Message::Elements {
-                to.fill(key_end - start + LENGTH_BYTES);
+                to.fill(key.len() + LENGTH_BYTES);
             }
-            to.push(&bytes[start..key_end]);
+            to.push(&bytes[key]);
             let (length, first) = (to.push(wide_length(0)), to.len);
             match inner {
                 Message::Elements => drop(to.push(contents)),
@@ -65,6 +32,7 @@ fn copy<'a>(message: Message, bytes: &'a [u8], depth: usize, to: &mut Pieces<'a>
             to.push(&bytes[copied..start]);
             copied = end;
         }
+        start = end;
     }
     to.push(&bytes[copied..]);
     Some(())

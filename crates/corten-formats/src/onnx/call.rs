@@ -1,82 +1,34 @@
-//! What an operator's lowering is given and gives back.
+//! What an operator's lowering is given.
 
-use std::cell::{Cell, RefCell};
-use std::sync::Arc;
+use std::cell::Cell;
 
-use corten_ir::{DType, Dim, Formula, Graph, Result, Tensor, Value, bail, dims, ensure, error};
+use corten_ir::{DType, Dim, Formula, Graph, Result, Tensor, Value, bail, dims, error, limits};
 
-use super::model::{Attribute, Block, Node};
+use super::attributes::Attribute;
+use super::model::{Block, Node};
+use super::scope::Scope;
 use super::tensors;
 use crate::layers::shapes;
 
 /// What a name holds.
 pub type Item = corten_ir::Item<Value>;
 
-/// Loops are unrolled, so one that never ends must be stopped.
-const MOST_LOWERED: usize = 1 << 20;
-
-/// The state of one lowering.
-pub struct Scope {
-    slots: RefCell<Vec<Item>>,
-    names: Arc<[Box<str>]>,
-    /// See [`Source::is_random`](corten_ir::Source::is_random).
-    seed: Option<Value>,
-    /// How many nodes and subgraphs have been lowered.
-    lowered: Cell<usize>,
-}
-
-impl Scope {
-    pub fn new(names: Arc<[Box<str>]>, seed: Option<Value>) -> Self {
-        Self { slots: RefCell::new(vec![Item::Absent; names.len()]), names, seed, lowered: Cell::new(0) }
-    }
-
-    /// Lowers a graph on `inputs`, and returns its outputs.
-    pub fn run(&self, graph: &mut Graph, block: &Block, inputs: Vec<Item>) -> Result<Vec<Item>> {
-        let (expected, given) = (block.inputs.len(), inputs.len());
-        ensure!(expected == given, Model, "its subgraph takes {expected} inputs, but is given {given}");
-        self.lowered.update(|lowered| lowered + 1 + block.nodes.len());
-        ensure!(
-            self.lowered.get() <= MOST_LOWERED,
-            Unsupported,
-            "the model runs over {MOST_LOWERED} operators in one call"
-        );
-        let constants =
-            block.constants.iter().map(|(slot, tensor)| (slot, Item::Tensor(graph.constant(tensor.clone()))));
-        block.inputs.iter().zip(inputs).chain(constants).for_each(|(&slot, item)| self.slots.borrow_mut()[slot] = item);
-        let outer = graph.origin.take();
-        for node in &block.nodes {
-            graph.origin = Some(node.origin.clone());
-            self.lower(graph, node).map_err(|error| error.within(&node.origin))?;
-        }
-        graph.origin = outer;
-        Ok(block.outputs.iter().map(|&slot| self.slots.borrow()[slot].clone()).collect())
-    }
-
-    fn lower(&self, graph: &mut Graph, node: &Node) -> Result<()> {
-        let mut results = (node.lowering)(graph, &Call { node, scope: self })?.into_iter();
-        for (number, slot) in node.outputs.iter().enumerate() {
-            match (slot, results.next()) {
-                (Some(slot), Some(result)) => {
-                    if let Item::Tensor(value) = result {
-                        graph.name(&self.names[*slot], value);
-                    }
-                    self.slots.borrow_mut()[*slot] = result;
-                }
-                (Some(_), None) => bail!(Unsupported, "its output {number} is not supported"),
-                (None, _) => {}
-            }
-        }
-        Ok(())
-    }
-}
-
 /// One node's inputs and attributes.
 pub struct Call<'a> {
     node: &'a Node,
     scope: &'a Scope,
+    /// An attribute that was asked for as another type than it has.
+    mistyped: Cell<Option<&'a str>>,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    pub(super) fn lower(graph: &mut Graph, node: &'a Node, scope: &'a Scope) -> Result<Vec<Item>> {
+        let call = Self { node, scope, mistyped: Cell::new(None) };
+        let results = (node.lowering)(graph, &call);
+        // Its default was used in its place, so neither a result nor another error means anything.
+        call.mistyped.get().map_or(results, |name| bail!(Model, "the attribute {name} has the wrong type"))
+    }
+
     /// The version of the operator's domain that the model asks for.
     pub fn opset(&self) -> i64 {
         self.node.opset
@@ -93,8 +45,7 @@ impl Call<'_> {
 
     /// The call's seed, and a number that tells this use of it from the others.
     pub fn seed(&self) -> Result<(Value, usize)> {
-        self.scope.lowered.update(|lowered| lowered + 1);
-        Ok((self.scope.seed.ok_or_else(|| error!(Model, "there is no seed"))?, self.scope.lowered.get()))
+        self.scope.seed()
     }
 
     /// The inputs from `first` on, whatever they hold.
@@ -103,12 +54,7 @@ impl Call<'_> {
     }
 
     pub fn item(&self, number: usize) -> Item {
-        self.node
-            .inputs
-            .get(number)
-            .copied()
-            .flatten()
-            .map_or(Item::Absent, |slot| self.scope.slots.borrow()[slot].clone())
+        self.node.inputs.get(number).copied().flatten().map_or(Item::Absent, |slot| self.scope.get(slot))
     }
 
     pub fn input(&self, number: usize) -> Result<Value> {
@@ -138,36 +84,54 @@ impl Call<'_> {
         self.optional(number).map_or(default.into(), Formula::from)
     }
 
-    fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.node.attributes.iter().find_map(|(own, attribute)| (own == name).then_some(attribute))
+    fn attribute<T>(&self, name: &str, read: fn(&'a Attribute) -> Option<T>) -> Option<T> {
+        let (name, attribute) = self.node.attributes.find(name)?;
+        let value = read(attribute);
+        if value.is_none() && attribute.count() > 0 {
+            self.mistyped.set(Some(name));
+        }
+        value
     }
 
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
-        if let Attribute::Ints(values) = self.attribute(name)? { Some(values) } else { None }
+        self.attribute(name, |own| if let Attribute::Ints(values) = own { Some(&**values) } else { None })
     }
 
     pub fn floats(&self, name: &str) -> Option<&[f32]> {
-        if let Attribute::Floats(values) = self.attribute(name)? { Some(values) } else { None }
+        self.attribute(name, |own| if let Attribute::Floats(values) = own { Some(&**values) } else { None })
     }
 
     pub fn texts(&self, name: &str) -> Option<&[String]> {
-        if let Attribute::Texts(values) = self.attribute(name)? { Some(values) } else { None }
+        self.attribute(name, |own| if let Attribute::Texts(values) = own { Some(&**values) } else { None })
     }
 
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
-        if let Attribute::Tensor(tensor) = self.attribute(name)? { Some(tensor) } else { None }
+        self.attribute(name, |own| if let Attribute::Tensor(tensor) = own { Some(tensor) } else { None })
     }
 
     pub fn int(&self, name: &str) -> Option<i64> {
         self.ints(name)?.first().copied()
     }
 
+    /// Python's `alpha=1` is written as an integer.
     pub fn float(&self, name: &str) -> Option<f64> {
-        self.floats(name)?.first().copied().map(f64::from)
+        self.attribute(name, |own| match own {
+            Attribute::Floats(values) => values.first().map(|&value| value.into()),
+            Attribute::Ints(values) => values.first().map(|&value| value as f64),
+            _ => None,
+        })
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
         self.texts(name)?.first().map(String::as_str)
+    }
+
+    /// For an attribute that is one of two words: whether it is `other`, and not the `default`.
+    pub fn is_other(&self, name: &str, [default, other]: [&str; 2]) -> Result<bool> {
+        match self.text(name).unwrap_or(default) {
+            word if word == default || word == other => Ok(word == other),
+            word => bail!(Model, "there is no {name} {word:?}"),
+        }
     }
 
     /// An integer attribute that is off unless it is given.
@@ -176,7 +140,7 @@ impl Call<'_> {
     }
 
     /// An attribute that has no default, read by `read`, which is a method such as [`Self::int`].
-    pub fn required<'a, T>(&'a self, name: &str, read: fn(&'a Self, &str) -> Option<T>) -> Result<T> {
+    pub fn required<'s, T>(&'s self, name: &str, read: fn(&'s Self, &str) -> Option<T>) -> Result<T> {
         read(self, name).ok_or_else(|| error!(Model, "the attribute {name} is missing"))
     }
 
@@ -205,11 +169,12 @@ impl Call<'_> {
     /// The axes that the attribute `axes`, or else an input, names.
     pub fn axes(&self, graph: &mut Graph, number: usize, rank: usize) -> Result<Option<Vec<usize>>> {
         let indices = self.pinned(graph, "axes", number)?;
+        limits::RANK.check(indices.as_ref().map_or(0, Vec::len))?;
         indices.map(|indices| indices.into_iter().map(|index| shapes::axis(index, rank)).collect()).transpose()
     }
 
     pub fn block(&self, name: &str) -> Option<&Block> {
-        if let Attribute::Block(block) = self.attribute(name)? { Some(block) } else { None }
+        self.attribute(name, |own| if let Attribute::Block(block) = own { Some(&**block) } else { None })
     }
 
     /// Lowers the subgraph in the attribute `name`.

@@ -2,14 +2,19 @@
 //! calls those in order.
 
 mod align;
+mod attributes;
 mod call;
+mod functions;
+mod metadata;
 mod model;
 mod ops;
 mod order;
 mod ports;
 mod proto;
 mod resolve;
+mod scope;
 mod tensors;
+mod wire;
 
 use std::sync::Arc;
 
@@ -19,9 +24,10 @@ use prost::bytes::Bytes;
 
 use crate::Neighbours;
 pub(crate) use align::align;
-use call::{Item, Scope};
+use call::Item;
 use model::Block;
 pub use ops::operators;
+use scope::Scope;
 pub use tensors::dtype;
 
 /// A parsed ONNX model.
@@ -49,11 +55,15 @@ impl AsRef<[u8]> for Owner {
 pub(crate) fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Option<Onnx>> {
     // Writers put the version first.
     let starts_well = matches!(file.bytes(), [0x08, 1..0x80, ..]);
+    wire::check(wire::Message::Model, file.bytes())?;
     let model = match proto::Model::decode(Bytes::from_owner(Owner(file.clone()))) {
         Ok(model) => model,
         Err(_) if !starts_well => return Ok(None),
         Err(cause) if cause.to_string().contains("underflow") => {
             bail!(Model, "the ONNX file is cut short at {} bytes: was its download complete?", file.bytes().len())
+        }
+        Err(cause) if cause.to_string().contains("recursion limit") => {
+            bail!(Model, "the ONNX file nests its messages over {} deep, which is about 30 subgraphs", wire::DEEPEST)
         }
         Err(cause) => bail!(Model, "the ONNX file is damaged: {cause}"),
     };
@@ -72,6 +82,7 @@ pub(crate) fn parse(file: Arc<dyn Memory>, neighbours: Neighbours) -> Result<Opt
 
 /// The name and contents of a `TensorProto` file, as ONNX's test data has them. `None` if the file is no such thing.
 pub fn parse_tensor(file: Arc<dyn Memory>) -> Result<Option<(String, Tensor)>> {
+    wire::check(wire::Message::Tensor, file.bytes())?;
     let message = proto::Tensor::decode(Bytes::from_owner(Owner(file.clone())));
     let Some(message) = message.ok().filter(|message| message.data_type != 0) else { return Ok(None) };
     let no_neighbours = |name: &std::path::Path| bail!(Unsupported, "its data is in another file, {}", name.display());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use corten_ir::{Port, Tensor};
 
+use super::attributes::Attributes;
 use super::ops::Lowering;
 
 /// Stands for a name. All graphs of a model share one numbering, so a subgraph reads outer values directly.
@@ -18,6 +19,8 @@ pub struct Block {
     pub outputs: Vec<Slot>,
     /// What the file says of each output.
     pub declared: Vec<Option<Port>>,
+    /// How many levels of subgraphs it holds.
+    pub depth: usize,
 }
 
 pub struct Node {
@@ -28,15 +31,5 @@ pub struct Node {
     pub opset: i64,
     pub inputs: Vec<Option<Slot>>,
     pub outputs: Vec<Option<Slot>>,
-    pub attributes: Vec<(String, Attribute)>,
-}
-
-/// A single value is a list of one.
-#[derive(Clone)]
-pub enum Attribute {
-    Ints(Vec<i64>),
-    Floats(Vec<f32>),
-    Texts(Vec<String>),
-    Tensor(Tensor),
-    Block(Arc<Block>),
+    pub attributes: Attributes,
 }

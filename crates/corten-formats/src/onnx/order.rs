@@ -1,14 +1,20 @@
 //! Which nodes a graph needs, and in what order. Tools that edit models leave dead nodes behind, and append new
 //! ones wherever it suits them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+use corten_ir::{Result, ensure};
 
 use super::proto;
 
 /// The nodes that `results` need: in the file's order, except that each comes after those that it reads.
-pub fn needed<'a>(nodes: &'a [proto::Node], results: impl Iterator<Item = &'a str>) -> Vec<&'a proto::Node> {
-    let outputs = nodes.iter().enumerate().flat_map(|(at, node)| node.output.iter().map(move |name| (&name[..], at)));
-    let producers: HashMap<&str, usize> = outputs.filter(|(name, _)| !name.is_empty()).collect();
+pub fn needed<'a>(nodes: &'a [proto::Node], results: impl Iterator<Item = &'a str>) -> Result<Vec<&'a proto::Node>> {
+    let mut producers: HashMap<&str, usize> = HashMap::with_capacity(nodes.len());
+    for (at, node) in nodes.iter().enumerate() {
+        for name in node.output.iter().filter(|name| !name.is_empty()) {
+            ensure!(producers.insert(name, at).is_none(), Model, "{name:?} is defined twice");
+        }
+    }
     let sources = |node| {
         let mut found = Vec::new();
         for_each_read(node, &mut |name| found.extend(producers.get(name)));
@@ -17,15 +23,23 @@ pub fn needed<'a>(nodes: &'a [proto::Node], results: impl Iterator<Item = &'a st
     let sources: Vec<Vec<usize>> = nodes.iter().map(sources).collect();
     let mut live = sources_first(&sources, results.filter_map(|name| producers.get(name).copied()));
     live.sort_unstable();
-    sources_first(&sources, live.into_iter()).into_iter().map(|at| &nodes[at]).collect()
+    Ok(sources_first(&sources, live.into_iter()).into_iter().map(|at| &nodes[at]).collect())
 }
 
-/// Visits the names that a node reads, those in its subgraphs included.
-fn for_each_read(node: &proto::Node, visit: &mut impl FnMut(&str)) {
+/// Visits the names that a node reads, and those that its subgraphs read and do not define themselves.
+fn for_each_read(node: &proto::Node, visit: &mut dyn FnMut(&str)) {
     node.input.iter().for_each(|name| visit(name));
     for graph in node.attribute.iter().filter_map(|attribute| attribute.g.as_deref()) {
-        graph.node.iter().for_each(|inner| for_each_read(inner, visit));
-        graph.output.iter().for_each(|output| visit(&output.name));
+        let computed = graph.node.iter().flat_map(|inner| &inner.output).map(String::as_str);
+        let own: HashSet<&str> =
+            graph.input.iter().map(|input| &*input.name).chain(graph.weight_names()).chain(computed).collect();
+        let mut visit_outer = |name: &str| {
+            if !own.contains(name) {
+                visit(name);
+            }
+        };
+        graph.node.iter().for_each(|inner| for_each_read(inner, &mut visit_outer));
+        graph.output.iter().for_each(|output| visit_outer(&output.name));
     }
 }
 
@@ -57,7 +71,7 @@ mod tests {
             proto::Node { output: names.next().into_iter().collect(), input: names.collect(), ..Default::default() }
         };
         let nodes: Vec<proto::Node> = nodes.iter().map(node).collect();
-        needed(&nodes, ["y"].into_iter()).iter().map(|node| node.output[0].as_str()).collect()
+        needed(&nodes, ["y"].into_iter()).unwrap().iter().map(|node| node.output[0].as_str()).collect()
     }
 
     #[test]

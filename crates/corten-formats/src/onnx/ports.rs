@@ -1,6 +1,9 @@
 //! What a graph declares about its inputs and outputs.
 
-use corten_ir::{DType, Extent, Port, Result, bail};
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
+use corten_ir::{DType, Extent, Port, Result, bail, limits};
 use prost::Message;
 
 use super::{proto, tensors};
@@ -11,22 +14,26 @@ pub fn input(info: &proto::ValueInfo) -> Result<Port> {
 }
 
 /// People add inner values to the outputs by name alone. A type that is stated nowhere is reported as `float32`.
-pub fn output(info: &proto::ValueInfo, graph: &proto::Graph) -> Result<Port> {
-    let stated = |info: &proto::ValueInfo| {
-        info.ty.as_ref().is_some_and(|ty| ty.tensor.as_ref().is_none_or(|tensor| tensor.elem_type != 0))
-    };
-    if stated(info) {
-        return input(info);
-    }
-    let mut inner = graph.value_info.iter().filter_map(|bytes| proto::ValueInfo::decode(bytes.clone()).ok());
-    match inner.find(|inner| inner.name == info.name && stated(inner)) {
-        Some(inner) => input(&inner),
-        None => Ok(Port::new(&info.name, DType::F32, None)),
-    }
+pub fn outputs(graph: &proto::Graph) -> impl Iterator<Item = Result<Port>> {
+    let inner = LazyCell::new(|| {
+        let all = graph.value_info.iter().filter_map(|bytes| proto::ValueInfo::decode(bytes.clone()).ok());
+        all.filter(states_type).map(|info| (info.name.clone(), info)).collect::<HashMap<_, _>>()
+    });
+    graph.output.iter().map(move |info| {
+        match Some(info).filter(|info| states_type(info)).or_else(|| inner.get(&info.name)) {
+            Some(stated) => input(stated),
+            None => Ok(Port::new(&info.name, DType::F32, None)),
+        }
+    })
+}
+
+fn states_type(info: &proto::ValueInfo) -> bool {
+    info.ty.as_ref().is_some_and(|ty| ty.tensor.as_ref().is_none_or(|tensor| tensor.elem_type != 0))
 }
 
 fn port(name: &str, ty: &proto::Type) -> Result<Port> {
     if let Some(tensor) = &ty.tensor {
+        limits::RANK.check(tensor.shape.as_ref().map_or(0, |shape| shape.dim.len()))?;
         let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(extent).collect());
         return Ok(Port::new(name, tensors::dtype(tensor.elem_type.into())?, shape));
     }

@@ -3,6 +3,11 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
+/// The standard domain has two spellings.
+pub fn domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
+}
+
 #[derive(Message)]
 pub struct Model {
     #[prost(int64, tag = "1")]
@@ -62,6 +67,13 @@ pub struct Graph {
     pub value_info: Vec<Bytes>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializer: Vec<SparseTensor>,
+}
+
+impl Graph {
+    pub fn weight_names(&self) -> impl Iterator<Item = &str> {
+        let sparse = self.sparse_initializer.iter().filter_map(|sparse| sparse.values.as_ref());
+        self.initializer.iter().chain(sparse).map(|tensor| tensor.name.as_str())
+    }
 }
 
 #[derive(Message)]

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use corten_ir::{DType, Memory, Result, Tensor, bail, ensure, error};
+use corten_ir::{DType, Memory, Result, Tensor, bail, ensure, error, limits};
 
 use super::proto;
 use crate::Neighbours;
 
-/// The type with this number in `TensorProto.DataType`.
 /// The element type that ONNX gives this number.
 pub fn dtype(code: i64) -> Result<DType> {
     Ok(match code {
@@ -49,12 +48,21 @@ pub fn dtype(code: i64) -> Result<DType> {
 pub struct Weights<'a> {
     model: Arc<dyn Memory>,
     neighbours: Neighbours<'a>,
-    opened: HashMap<String, Arc<dyn Memory>>,
+    opened: HashMap<PathBuf, Arc<dyn Memory>>,
+    /// The bytes of all files, and of all tensors that were made from them.
+    stored: usize,
+    made: usize,
 }
 
 impl<'a> Weights<'a> {
     pub fn new(model: Arc<dyn Memory>, neighbours: Neighbours<'a>) -> Self {
-        Self { model, neighbours, opened: HashMap::new() }
+        Self { stored: model.size(), made: 0, model, neighbours, opened: HashMap::new() }
+    }
+
+    /// A listed number grows by up to eight times. More takes sparse tensors, or many that share their external data.
+    fn afford(&mut self, bytes: usize) -> Result<()> {
+        self.made = self.made.saturating_add(bytes);
+        limits::UNPACKED_BYTES.check(self.made.saturating_sub(self.stored.saturating_mul(8)))
     }
 
     pub fn dense(&mut self, message: &proto::Tensor) -> Result<Tensor> {
@@ -76,6 +84,9 @@ impl<'a> Weights<'a> {
             }
         };
         ensure!(held == needed, Model, "{dtype} {shape:?} takes {needed} bytes, but the file gives {held}");
+        if is_packed || unpacked <= Tensor::SMALL {
+            self.afford(unpacked)?;
+        }
         if is_packed {
             return unpack(&memory.bytes()[offset..][..needed], dtype, &shape);
         }
@@ -88,6 +99,7 @@ impl<'a> Weights<'a> {
             bail!(Model, "a sparse tensor lacks its values or indices")
         };
         let (values, indices, shape) = (self.dense(values)?, self.dense(indices)?, shape(&message.dims)?);
+        self.afford(Tensor::byte_len(values.dtype(), &shape)?)?;
         Tensor::filled(values.dtype(), &shape, |bytes| {
             let flat = [bytes.len() / values.dtype().size()];
             let axes = if indices.shape().len() == 1 { &flat } else { &shape[..] };
@@ -106,7 +118,9 @@ impl<'a> Weights<'a> {
 
     /// The file, offset and length that `entries` name.
     fn external(&mut self, entries: &[proto::Entry], needed: usize) -> Result<(Arc<dyn Memory>, usize, usize)> {
-        let text = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value());
+        let text = |key: &str| {
+            entries.iter().find(|entry| entry.key == key).map(|entry| String::from_utf8_lossy(&entry.value))
+        };
         let number = |key: &str, default: usize| match text(key) {
             Some(text) => text.trim().parse().map_err(|_| error!(Model, "its {key} is {text:?}, not a number")),
             None => Ok(default),
@@ -116,9 +130,14 @@ impl<'a> Weights<'a> {
         let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         let safe = !location.is_empty() && Path::new(&location).components().all(stays_inside);
         ensure!(safe, Model, "its data is said to be in {location:?}, which is not inside the model's folder");
-        let file = match self.opened.entry(location.clone()) {
+        let path = Path::new(&location).components().filter(|&part| part != Component::CurDir);
+        let file = match self.opened.entry(path.collect()) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(slot) => slot.insert((self.neighbours)(Path::new(&location))?).clone(),
+            Entry::Vacant(slot) => {
+                let file = slot.insert((self.neighbours)(Path::new(&location))?).clone();
+                self.stored = self.stored.saturating_add(file.size());
+                file
+            }
         };
         let (offset, size) = (number("offset", 0)?, file.bytes().len());
         if offset.saturating_add(needed) > size {
@@ -136,12 +155,6 @@ impl Drop for Weights<'_> {
     /// Copying the small tensors brought pages in.
     fn drop(&mut self) {
         self.opened.values().for_each(|file| file.release(0..file.bytes().len()));
-    }
-}
-
-impl proto::Entry {
-    pub fn value(&self) -> String {
-        String::from_utf8_lossy(&self.value).into_owned()
     }
 }
 

@@ -147,7 +147,7 @@ impl Exporter {
 
     /// Resizes one axis as a weighted sum of gathers, which serves every filter and alignment.
     fn resample(&mut self, x: Value, axis: usize, size: usize, sampling: Sampling) -> Result<Value> {
-        let (taps, dtype) = (sampling.taps(self.shape(x)[axis], size), self.graph.dtype(x));
+        let (taps, dtype) = (sampling.taps(self.shape(x)[axis], size)?, self.graph.dtype(x));
         ensure!(taps.width == 1 || dtype.is_float(), Unsupported, "interpolating integers");
         let graph = &mut self.graph;
         let sources = Tensor::from_fn(DType::I64, &[size, taps.width], |at| (taps.sources[at] as i64).into())?;

@@ -179,7 +179,7 @@ impl Lowering<'_> {
             let [from, to] =
                 sizes.each_ref().map(|size| if sampling.antialias { self.graph.guards.pin(size) as usize } else { 2 });
             let table = Held { slot: self.slot(Slot::Taps(sampling, sizes)), dtype: DType::U32 };
-            let (taps, width) = (self.operand(operands, table, false), sampling.taps(from, to).width);
+            let (taps, width) = (self.operand(operands, table, false), sampling.taps(from, to)?.width);
             source = Source::Resample {
                 of: source.into(),
                 shape: around(&shape, axis),

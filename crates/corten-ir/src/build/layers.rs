@@ -4,9 +4,6 @@ use alloc::vec::Vec;
 
 use crate::{Dim, Graph, Op, Real, Reduction, Result, Type, Value, Window, bail, ensure};
 
-/// Keeps a window's span far from overflow.
-const WIDEST_WINDOW: usize = 1 << 30;
-
 impl Graph {
     /// Folds `axes`, which stay with size one.
     pub fn reduce(&mut self, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
@@ -75,13 +72,9 @@ impl Graph {
 
     /// The shape of an image that has one pixel for each position of `window`.
     fn slide(&self, image: Value, window: &Window) -> Result<Vec<Dim>> {
-        let mut shape = self.shape(image).to_vec();
-        let Window { kernel, strides, dilations, before, after } = window;
-        let ranks = [kernel.len(), strides.len(), dilations.len(), before.len(), after.len()];
-        let fits = shape.len() > 2 && ranks.iter().all(|rank| rank + 2 == shape.len());
-        ensure!(fits, Model, "a window of size {kernel:?} does not fit an input of rank {}", shape.len());
-        let sane = [kernel, strides, dilations].into_iter().flatten().all(|size| (1..WIDEST_WINDOW).contains(size));
-        ensure!(sane, Model, "kernel {kernel:?}, strides {strides:?} or dilations {dilations:?} are out of range");
+        let (mut shape, Window { kernel, strides, before, after, .. }) = (self.shape(image).to_vec(), window);
+        ensure!(shape.len() > 2, Model, "an input of rank {} has no axis for a window", shape.len());
+        window.check(shape.len())?;
         let outward = before.iter().chain(after).all(|padding| !self.guards.less(padding, 0));
         ensure!(outward, Model, "padding {before:?}, {after:?} is negative");
         for axis in 0..kernel.len() {

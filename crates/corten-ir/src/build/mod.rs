@@ -2,6 +2,7 @@
 
 mod checked;
 mod constants;
+mod folding;
 mod layers;
 mod maps;
 mod movement;
@@ -12,10 +13,8 @@ mod views;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{DType, Dim, Graph, Layout, Op, Result, Type, Value, ensure};
-
-/// No tensor may hold more elements, which keeps all size arithmetic far from overflow.
-const MOST_ELEMENTS: i64 = 1 << 40;
+pub(crate) use self::folding::Ledger;
+use crate::{DType, Dim, Graph, Layout, Op, Result, Type, Value, ensure, limits};
 
 impl Graph {
     pub fn input(&mut self, number: usize, ty: Type) -> Value {
@@ -50,10 +49,15 @@ impl Graph {
     }
 
     /// Checks a shape, and makes its zeros fixed. So a tensor is empty in all of a plan's calls or in none.
-    fn settle(&self, shape: &mut [Dim]) -> Result<()> {
-        let count = shape.iter().try_fold(1i64, |count, size| count.checked_mul(size.value.max(1)));
+    ///
+    /// Every loop of an importer comes through here, so this is also where one that has no end is stopped.
+    fn settle(&mut self, shape: &mut [Dim]) -> Result<()> {
+        self.steps += 1;
+        limits::BUILDING_STEPS.check(self.steps)?;
+        limits::NODES.check(self.values().len())?;
         ensure!(shape.iter().all(|size| size.value >= 0), Model, "shape {shape:?} has a negative size");
-        ensure!(count.is_some_and(|count| count <= MOST_ELEMENTS), Memory, "shape {shape:?} is too large");
+        limits::check_shape(shape.iter().map(|size| usize::try_from(size.value).unwrap_or(usize::MAX)))?;
+        self.guards.tame(shape);
         for size in shape.iter_mut().filter(|size| !self.guards.less(0, &**size)) {
             *size = Dim::fixed(self.guards.pin(size));
         }

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use crate::op::check_padding;
 use crate::{Binary, DType, Dim, Graph, Op, PadMode, Result, Type, Value, bail, ensure};
 
 /// An unrolled loop joins thousands of parts, and a backend finds each one's place by adding up those before it.
@@ -40,6 +41,7 @@ impl Graph {
     pub fn pad(&mut self, mut x: Value, before: &[Dim], after: &[Dim], mode: PadMode) -> Result<Value> {
         let rank = self.rank(x);
         ensure!(before.len() == rank && after.len() == rank, Model, "padding does not fit shape {:?}", self.shape(x));
+        check_padding(before, after)?;
         let (mut ahead, mut shape) = (Vec::new(), Vec::new());
         for axis in 0..rank {
             let (cut_before, cut_after) = (self.guards.min(&before[axis], 0), self.guards.min(&after[axis], 0));

@@ -2,10 +2,8 @@
 
 use alloc::vec::Vec;
 
-use crate::{Alignment, Binary, CellStep, DType, Dim, Graph, Op, Result, Sampling, Term, Type, Value, bail, ensure};
-
-/// A table of taps is as long as its axis.
-const LONGEST_RESIZED: i64 = 1 << 26;
+use crate::{Alignment, Binary, CellStep, DType, Dim, Graph, Op, Result, Sampling, Term, Type, Value};
+use crate::{bail, ensure, limits};
 
 impl Graph {
     /// Gives each of the `(axis, size, sampling)` its new size.
@@ -13,11 +11,9 @@ impl Graph {
         let (mut shape, mut axes) = (self.shape(x).to_vec(), alloc::vec![None; self.rank(x)]);
         for (axis, size, sampling) in changes {
             self.check_axis(x, *axis)?;
-            ensure!(
-                !self.guards.less(LONGEST_RESIZED, size),
-                Unsupported,
-                "resizing an axis to over {LONGEST_RESIZED}"
-            );
+            if self.guards.less(limits::RESIZED_AXIS.most as i64, size) {
+                return Err(limits::RESIZED_AXIS.refusal());
+            }
             let moves = matches!(sampling.alignment, Alignment::Crop(..));
             if moves || sampling.scale.is_some_and(|scale| scale.0 != 1.0) || *size != shape[*axis] {
                 (shape[*axis], axes[*axis]) = (size.clone(), Some(*sampling));

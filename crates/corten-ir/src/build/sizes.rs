@@ -4,7 +4,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use crate::{Binary, DType, Dim, Expr, Graph, Op, Read, Result, Scalar, Tensor, Term, Type, Unary, Value};
-use crate::{bail, dims, ensure, reference};
+use crate::{bail, dims, ensure, limits, reference};
 
 /// Longer tensors are data, not shapes.
 const MOST_SIZES: usize = 64;
@@ -34,23 +34,21 @@ impl Graph {
     /// If they depend on data, they become new symbols: the plan pauses here in every call to read them.
     pub fn read_sizes(&mut self, value: Value) -> Result<Vec<Dim>> {
         ensure!(!self.dtype(value).is_float(), Model, "expected integers, got {}", self.dtype(value));
-        if let Some(sizes) = self.known_sizes(value) {
+        if let Some(mut sizes) = self.known_sizes(value) {
+            self.guards.tame(&mut sizes);
             return Ok(sizes);
         }
+        let count = self.guards.pin(&self.count(value)) as usize;
+        limits::SIZES.check(count)?;
+        // Each is as much work as a node, whether or not it makes one.
+        self.steps += count as u64;
+        limits::BUILDING_STEPS.check(self.steps)?;
         if self[value].is_constant {
             return Ok(self.fold(value)?.scalars().map(|size| Dim::fixed(size.int() as i64)).collect());
         }
-        let count = self.guards.pin(&self.count(value)) as usize;
-        let first_symbol = match self.reads.iter().find(|read| read.value == value) {
-            Some(read) => read.first_symbol,
-            None => {
-                let Some(oracle) = self.oracle.clone() else { bail!(NeedsData, "a size depends on an input's data") };
-                let (contents, first_symbol) = (oracle(self, value)?, self.symbols.len());
-                contents.memory().fetch()?;
-                Rc::make_mut(&mut self.symbols).extend(contents.scalars().map(|size| size.int() as i64));
-                self.reads.push(Read { value, first_symbol });
-                first_symbol
-            }
+        let first_symbol = match self.first_symbols.get(&value) {
+            Some(&first_symbol) => first_symbol,
+            None => self.pause_for(value, count)?,
         };
         let symbol = |index| {
             let size = Dim::symbol(index, self.symbols[index]);
@@ -60,9 +58,24 @@ impl Graph {
         Ok((first_symbol..first_symbol + count).map(symbol).collect())
     }
 
+    /// Makes the plan read the `count` elements of `value`. Returns the first of their symbols.
+    fn pause_for(&mut self, value: Value, count: usize) -> Result<usize> {
+        let Some(oracle) = self.oracle.clone() else { bail!(NeedsData, "a size depends on an input's data") };
+        let first_symbol = self.symbols.len();
+        limits::PAUSES.check(self.reads.len() + 1)?;
+        limits::SIZES.check(first_symbol + count)?;
+        let contents = oracle(self, value)?;
+        contents.memory().fetch()?;
+        Rc::make_mut(&mut self.symbols).extend(contents.scalars().map(|size| size.int() as i64));
+        self.reads.push(Read { value, first_symbol });
+        self.first_symbols.insert(value, first_symbol);
+        Ok(first_symbol)
+    }
+
     /// The contents of any tensor. If they depend on data, the plan serves only calls in which they are the same.
     pub fn read_pinned(&mut self, value: Value) -> Result<Tensor> {
         if self[value].is_constant {
+            limits::SIZES.check(self.count(value).value)?;
             return self.fold(value);
         }
         let dtype = self.dtype(value);
@@ -143,7 +156,7 @@ impl Graph {
             if !matches!(dtype, DType::I64 | DType::I32 | DType::Bool) {
                 return None;
             }
-            let value = match term {
+            let mut value = match term {
                 Term::Input(number) => input(number),
                 Term::Constant(constant) => Dim::fixed(constant.int() as i64),
                 Term::Cast(a) if dtype == DType::Bool => truth(!guards.equal(&values[a], 0)),
@@ -173,6 +186,7 @@ impl Graph {
                     }
                 }
             };
+            guards.tame(core::slice::from_mut(&mut value));
             let (least, most) = dtype.range().into_inner();
             if guards.less(&value, least as i64) || guards.less(most as i64, &value) {
                 return None;

@@ -3,7 +3,10 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Dim, Graph, Layout, Op, Result, Type, Value, bail, ensure};
+use crate::{Dim, Graph, Layout, Op, Result, Type, Value, bail, ensure, limits};
+
+/// Views that strides cannot join are followed by recursion, so a longer run of them is broken by a copy.
+const MOST_NESTED_VIEWS: usize = 8;
 
 impl Graph {
     /// Reads `x`, as if dense, through `layout`. A view of a view becomes one view wherever strides can express it.
@@ -24,11 +27,16 @@ impl Graph {
         if layout == Layout::dense(self.shape(x)) {
             return Ok(x);
         }
+        let beneath = |&x: &Value| matches!(self[x].op, Op::View(_)).then(|| self[x].inputs[0]);
+        if core::iter::successors(Some(x), beneath).nth(MOST_NESTED_VIEWS).is_some() {
+            x = self.add(Op::Concat { axis: 0 }, &[x], self[x].ty.clone())?;
+        }
         let ty = Type::new(dtype, layout.shape.clone());
         Ok(self.intern(Op::View(layout), &[x], ty))
     }
 
     pub fn reshape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        limits::RANK.check(shape.len())?;
         let fits = self.guards.equal(self.count(x), shape.iter().product::<Dim>());
         ensure!(fits, Model, "cannot reshape {:?} to {shape:?}", self.shape(x));
         self.view(x, Layout::dense(shape))
@@ -91,6 +99,7 @@ impl Graph {
         if self.shape(x) == shape {
             return Ok(x);
         }
+        limits::RANK.check(shape.len())?;
         let source = Layout::dense(self.shape(x));
         let mut strides = vec![Dim::ZERO; shape.len()];
         let mut fits = source.rank() <= shape.len();

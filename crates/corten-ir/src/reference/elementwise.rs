@@ -6,7 +6,7 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::{Binary, DType, Expr, Result, Scalar, Tensor, Term, Unary};
+use crate::{Binary, DType, Expr, Result, Scalar, Tensor, Term, Unary, fallible};
 
 /// `op(x)`, before rounding to `dtype`.
 pub fn unary(op: Unary, x: Scalar, dtype: DType) -> Scalar {
@@ -137,7 +137,7 @@ pub fn evaluate_expr(expr: &Expr, values: &mut Vec<Scalar>, input: impl Fn(usize
 fn whole_arrays(expr: &Expr, inputs: &[Tensor], result: &mut [f32]) -> Option<()> {
     let operand = |position: usize| match expr.term(position) {
         Term::Input(number) => inputs[number].values::<f32>().ok(),
-        _ => expr.constant(position).map(|constant| alloc::vec![constant as f32; result.len()].into()),
+        _ => fallible::repeat(expr.constant(position)? as f32, result.len()).ok().map(Into::into),
     };
     match (expr.term(expr.result()), expr.terms().len()) {
         (Term::Cast(0), 2) if expr.dtype(0) == DType::F16 => {

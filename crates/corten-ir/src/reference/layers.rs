@@ -2,8 +2,8 @@
 
 use alloc::vec::Vec;
 
-use super::binary;
-use crate::{Binary, Reduction, Result, Scalar, Strided, Tensor};
+use super::{binary, floats};
+use crate::{Binary, Reduction, Result, Scalar, Strided, Tensor, fallible};
 
 pub(super) fn reduce(reduction: Reduction, x: &Tensor, axes: &[usize], shape: &[usize]) -> Result<Tensor> {
     let strides = Strided::dense(x.shape()).strides;
@@ -29,11 +29,12 @@ pub(super) enum Factors {
 }
 
 impl Factors {
-    pub fn new(a: &Tensor, b: &Tensor) -> Self {
-        match a.dtype().is_float() {
-            true => Self::Floats(a.to_floats(), b.to_floats()),
-            false => Self::Integers(a.scalars().map(Scalar::int).collect(), b.scalars().map(Scalar::int).collect()),
-        }
+    pub fn new(a: &Tensor, b: &Tensor) -> Result<Self> {
+        let integers = |x: &Tensor| fallible::collect(x.scalars().map(Scalar::int));
+        Ok(match a.dtype().is_float() {
+            true => Self::Floats(floats(a)?, floats(b)?),
+            false => Self::Integers(integers(a)?, integers(b)?),
+        })
     }
 
     pub fn dot(&self, pairs: impl Iterator<Item = (usize, usize)>) -> Scalar {
@@ -43,9 +44,9 @@ impl Factors {
         }
     }
 
-    /// The [`dot`](Self::dot) of `pairs`, and of those moved up to `count` places along the second tensor. Going
+    /// The [`dot`](Self::dot) of `pairs`, and of those moved along the second tensor, one for each of `results`. Going
     /// through memory in order lets a real model be checked in seconds.
-    pub fn dots(&self, pairs: impl Iterator<Item = (usize, usize)>, count: usize) -> Vec<Scalar> {
+    pub fn dots(&self, pairs: impl Iterator<Item = (usize, usize)> + Clone, results: &mut [Scalar]) {
         fn sums<T: Copy + Default>(
             (a, b): (&[T], &[T]),
             pairs: impl Iterator<Item = (usize, usize)>,
@@ -58,10 +59,16 @@ impl Factors {
             }
             sums.into_iter()
         }
-        match self {
-            Self::Floats(a, b) => sums((a, b), pairs, count, |sum, a, b| sum + a * b).map(Scalar::from).collect(),
-            Self::Integers(a, b) => {
-                sums((a, b), pairs, count, |sum, a, b| a.wrapping_mul(b).wrapping_add(sum)).map(Scalar::Int).collect()
+        const RUN: usize = 1 << 12;
+        for (start, results) in (0..).step_by(RUN).zip(results.chunks_mut(RUN)) {
+            let (pairs, count) = (pairs.clone().map(|(i, j)| (i, j + start)), results.len());
+            match self {
+                Self::Floats(a, b) => sums((a, b), pairs, count, |sum, a, b| sum + a * b)
+                    .zip(results)
+                    .for_each(|(sum, result)| *result = sum.into()),
+                Self::Integers(a, b) => sums((a, b), pairs, count, |sum, a, b| a.wrapping_mul(b).wrapping_add(sum))
+                    .zip(results)
+                    .for_each(|(sum, result)| *result = Scalar::Int(sum)),
             }
         }
     }
@@ -70,18 +77,18 @@ impl Factors {
 pub(super) fn matmul(a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let last = shape.len() - 1;
     let (m, k, n) = (shape[last - 1], a.shape()[last], shape[last]);
-    let (factors, mut sums) = (Factors::new(a, b), Vec::new());
+    let (factors, mut sums) = (Factors::new(a, b)?, fallible::repeat(Scalar::Int(0), n)?);
     Tensor::from_fn(a.dtype(), shape, |index| {
         let (row, column) = (index / n, index % n);
         if column == 0 {
-            sums = factors.dots((0..k).map(|at| (row * k + at, (row / m * k + at) * n)), n);
+            factors.dots((0..k).map(|at| (row * k + at, (row / m * k + at) * n)), &mut sums);
         }
         sums[column]
     })
 }
 
 fn along_rows(x: &Tensor, change: impl Fn(&mut [f64])) -> Result<Tensor> {
-    let mut values = x.to_floats();
+    let mut values = floats(x)?;
     values.chunks_mut(x.shape()[x.shape().len() - 1]).for_each(change);
     Tensor::from_fn(x.dtype(), x.shape(), |index| values[index].into())
 }
@@ -109,8 +116,8 @@ pub(super) fn softmax(x: &Tensor) -> Result<Tensor> {
 pub(super) fn attention(inputs: &[Tensor], scale: f64, nan_is_zero: bool, shape: &[usize]) -> Result<Tensor> {
     let (queries, heads, width) = (shape[1], shape[2], shape[3]);
     let (keys, groups, depth) = (inputs[1].shape()[1], inputs[1].shape()[2], inputs[1].shape()[3]);
-    let (factors, v) = (Factors::new(&inputs[0], &inputs[1]), inputs[2].to_floats());
-    let mut weights = Vec::new();
+    let (factors, v) = (Factors::new(&inputs[0], &inputs[1])?, floats(&inputs[2])?);
+    let mut weights = fallible::with_room(keys)?;
     Tensor::from_fn(inputs[0].dtype(), shape, |index| {
         let (row, column) = (index / width, index % width);
         let (batch, query, head) = (row / heads / queries, row / heads % queries, row % heads);
@@ -122,7 +129,8 @@ pub(super) fn attention(inputs: &[Tensor], scale: f64, nan_is_zero: bool, shape:
                 // Rounded as in the unfused graph, where a huge finite mask swallows the product.
                 Scalar::from(scale * product + bias.map_or(0.0, Scalar::float)).cast(inputs[0].dtype()).float()
             };
-            weights = (0..keys).map(score).collect();
+            weights.clear();
+            weights.extend((0..keys).map(score));
             softmax_row(&mut weights);
             weights.iter_mut().filter(|weight| nan_is_zero && weight.is_nan()).for_each(|weight| *weight = 0.0);
         }

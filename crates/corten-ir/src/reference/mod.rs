@@ -12,11 +12,18 @@ pub use elementwise::{binary, evaluate_expr, unary};
 pub use movement::{padded_source, resolve_index, view};
 pub use series::suppress_group;
 
-use crate::{DType, Node, Op, Result, Scalar, Tensor, evaluate_shape};
+use alloc::vec::Vec;
+
+use crate::{DType, Node, Op, Result, Scalar, Tensor, evaluate_shape, fallible, limits};
+
+fn floats(x: &Tensor) -> Result<Vec<f64>> {
+    fallible::collect(x.scalars().map(Scalar::float))
+}
 
 /// Computes `node` on `inputs` in the call that has these `symbols`.
 pub fn evaluate(node: &Node, inputs: &[Tensor], symbols: &[i64]) -> Result<Tensor> {
     let (dtype, shape) = (node.ty.dtype, &evaluate_shape(&node.ty.shape, symbols));
+    limits::check_shape(shape.iter().copied())?;
     match &node.op {
         Op::Input(_) => Ok(inputs[0].clone()),
         Op::Constant(tensor) => tensor.memory().check_unchanged().map(|()| tensor.clone()),

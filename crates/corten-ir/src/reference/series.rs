@@ -3,14 +3,14 @@
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 
-use super::{binary, evaluate_expr};
-use crate::{Binary, CellStep, DType, Result, Sampling, Scalar, Tensor};
+use super::{binary, evaluate_expr, floats};
+use crate::{Binary, CellStep, DType, Result, Sampling, Scalar, Tensor, fallible};
 
 pub(super) fn resize(x: &Tensor, axes: &[Option<Sampling>], shape: &[usize]) -> Result<Tensor> {
-    let (mut values, mut inner): (Vec<Scalar>, usize) = (x.scalars().collect(), 1);
+    let (mut values, mut inner) = (fallible::collect(x.scalars())?, 1);
     for axis in (0..shape.len()).rev() {
         let (inputs, outputs) = (x.shape()[axis], shape[axis]);
-        if let Some(taps) = axes[axis].map(|sampling| sampling.taps(inputs, outputs)) {
+        if let Some(taps) = axes[axis].map(|sampling| sampling.taps(inputs, outputs)).transpose()? {
             let element = |index: usize| {
                 let (outer, output) = (index / inner / outputs, index / inner % outputs);
                 let source = |tap: usize| values[(outer * inputs + taps.sources[tap]) * inner + index % inner];
@@ -20,7 +20,7 @@ pub(super) fn resize(x: &Tensor, axes: &[Option<Sampling>], shape: &[usize]) -> 
                     _ => own.map(|tap| taps.weights[tap] * source(tap).float()).sum::<f64>().into(),
                 }
             };
-            values = (0..values.len() / inputs * outputs).map(element).collect();
+            values = fallible::collect((0..(values.len() / inputs).saturating_mul(outputs)).map(element))?;
         }
         inner *= outputs;
     }
@@ -35,7 +35,7 @@ pub(super) fn resize(x: &Tensor, axes: &[Option<Sampling>], shape: &[usize]) -> 
 
 pub(super) fn accumulate(combine: Binary, x: &Tensor, axis: usize) -> Result<Tensor> {
     let inner: usize = x.shape()[axis + 1..].iter().product();
-    let mut totals = alloc::vec![Scalar::Int(0); inner];
+    let mut totals = fallible::repeat(Scalar::Int(0), inner)?;
     Tensor::from_fn(x.dtype(), x.shape(), |index| {
         let (total, starts) = (&mut totals[index % inner], (index / inner).is_multiple_of(x.shape()[axis]));
         *total = if starts { x.get(index) } else { binary(combine, *total, x.get(index)) };
@@ -53,11 +53,13 @@ fn compare(a: Scalar, b: Scalar) -> Ordering {
 
 pub(super) fn rank(x: &Tensor, largest: bool, shape: &[usize]) -> Result<Tensor> {
     let (len, count) = (x.shape()[shape.len() - 1], shape[shape.len() - 1]);
-    let mut ranked: Vec<(usize, Scalar)> = Vec::new();
+    let mut ranked: Vec<(usize, Scalar)> = fallible::with_room(len)?;
     Tensor::from_fn(DType::I64, shape, |index| {
         if index % count == 0 {
-            ranked = (0..len).map(|position| (position, x.get(index / count * len + position))).collect();
-            ranked.sort_by(|&(_, a), &(_, b)| if largest { compare(b, a) } else { compare(a, b) });
+            ranked.clear();
+            ranked.extend((0..len).map(|position| (position, x.get(index / count * len + position))));
+            let by_value = |a, b| if largest { compare(b, a) } else { compare(a, b) };
+            ranked.sort_unstable_by(|&(i, a), &(j, b)| by_value(a, b).then(i.cmp(&j)));
         }
         Scalar::Int(ranked[index % count].0 as i128)
     })
@@ -66,8 +68,9 @@ pub(super) fn rank(x: &Tensor, largest: bool, shape: &[usize]) -> Result<Tensor>
 pub(super) fn recurrent(cell: &[CellStep], inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let (batch, width) = (shape[1], shape[3]);
     let (given, kept) = (inputs[0].shape()[2] * width, shape[2] * width);
-    let floats: Vec<Vec<f64>> = inputs.iter().map(Tensor::to_floats).collect();
-    let (mut history, mut terms) = (floats[1].clone(), Vec::new());
+    let floats: Vec<Vec<f64>> = inputs.iter().map(floats).collect::<Result<_>>()?;
+    let (mut history, mut terms) = (fallible::with_room((shape[0] + 1) * batch * kept)?, Vec::new());
+    history.extend(&floats[1]);
     for row in 0..shape[0] * batch {
         let mut lanes = [&floats[0][row * given..][..given], &history[row * kept..][..kept]].concat();
         let mut weights = floats[2..].iter();
@@ -109,8 +112,9 @@ pub fn suppress_group(boxes: &[[f32; 4]], scores: &[f32], overlap: f32, least_sc
 }
 
 pub(super) fn suppress(inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-    let floats: Vec<Vec<f32>> = inputs.iter().map(|x| x.scalars().map(|x| x.float() as f32).collect()).collect();
-    let (count, mut kept) = (inputs[1].shape()[2], alloc::vec![0; shape.iter().product()]);
+    let singles = |x: &Tensor| fallible::collect(x.scalars().map(|x| x.float() as f32));
+    let floats: Vec<Vec<f32>> = inputs.iter().map(singles).collect::<Result<_>>()?;
+    let (count, mut kept) = (inputs[1].shape()[2], fallible::repeat(0, shape.iter().product())?);
     for (group, (scores, kept)) in floats[1].chunks(count).zip(kept.chunks_mut(shape[2])).enumerate() {
         let boxes = &floats[0].as_chunks().0[group / shape[1] * count..][..count];
         suppress_group(boxes, scores, floats[2][0], floats[3][0], kept);

@@ -1,10 +1,8 @@
 //! The meaning of convolution and pooling.
 
-use alloc::vec::Vec;
-
 use super::binary;
 use super::layers::Factors;
-use crate::{Reduction, Result, Tensor, Window, evaluate_shape};
+use crate::{Reduction, Result, Scalar, Tensor, Window, evaluate_shape, fallible};
 
 /// Computes each output element from its channel and from the `(tap, input pixel)` pairs that lie inside the image.
 fn slide(
@@ -12,7 +10,7 @@ fn slide(
     window: &Window,
     shape: &[usize],
     symbols: &[i64],
-    mut element: impl FnMut(usize, &[(usize, usize)]) -> crate::Scalar,
+    mut element: impl FnMut(usize, &[(usize, usize)]) -> Scalar,
 ) -> Result<Tensor> {
     let (before, channels) = (evaluate_shape(&window.before, symbols), shape[shape.len() - 1]);
     let source = |mut pixel: usize, mut tap: usize| {
@@ -25,11 +23,12 @@ fn slide(
         }
         Some(source + pixel * stride)
     };
-    let mut inside = Vec::new();
+    let taps = 0..window.kernel.iter().product();
+    let mut inside = fallible::with_room(taps.len())?;
     Tensor::from_fn(image.dtype(), shape, |index| {
         if index % channels == 0 {
-            let taps = 0..window.kernel.iter().product();
-            inside = taps.filter_map(|tap| Some((tap, source(index / channels, tap)?))).collect();
+            inside.clear();
+            inside.extend(taps.clone().filter_map(|tap| Some((tap, source(index / channels, tap)?))));
         }
         element(index % channels, &inside)
     })
@@ -45,7 +44,8 @@ pub(super) fn conv(
 ) -> Result<Tensor> {
     let last = shape.len() - 1;
     let (depth, filters) = (image.shape()[last] / groups, shape[last]);
-    let (factors, each, mut sums) = (Factors::new(image, weights), filters / groups, Vec::new());
+    let (factors, each) = (Factors::new(image, weights)?, filters / groups);
+    let mut sums = fallible::repeat(Scalar::Int(0), each)?;
     slide(image, window, shape, symbols, |filter, inside| {
         let group = filter / each;
         let pairs = inside.iter().flat_map(|&(tap, pixel)| {
@@ -53,7 +53,7 @@ pub(super) fn conv(
         });
         match filter % each {
             _ if each == 1 => return factors.dot(pairs),
-            0 => sums = factors.dots(pairs, each),
+            0 => factors.dots(pairs, &mut sums),
             _ => {}
         }
         sums[filter % each]

@@ -1,6 +1,6 @@
 //! Activations.
 
-use corten_ir::{Formula, Graph, Math, Result, Unary, Value};
+use corten_ir::{DType, Formula, Graph, Math, Result, Unary, Value};
 
 use super::Call;
 use super::arithmetic::{aligned, unary};
@@ -9,8 +9,8 @@ use crate::layers::activations::{elu, hard_sigmoid, hard_swish, leaky_relu, mish
 operators! {
     "Celu" => of(celu),
     "Elu" => of(|x, op| elu(x, alpha(op, 1.0))),
-    "GeGLU" => |graph, op| graph.compute(op.input(0)?.apply(gelu(op)) * op.input(1)?),
-    "Gelu" => of(|x, op| x.apply(gelu(op))),
+    "GeGLU" => |graph, op| graph.compute(op.input(0)?.apply(gelu(op)?) * op.input(1)?),
+    "Gelu" => |graph, op| graph.unary(gelu(op)?, op.input(0)?),
     "HardSigmoid" => of(|x, op| hard_sigmoid(x, alpha(op, 0.2), op.float("beta").unwrap_or(0.5))),
     "HardSwish" => of(|x, _| hard_swish(x)),
     "LeakyRelu" => of(|x, op| leaky_relu(x, alpha(op, 0.01))),
@@ -18,7 +18,7 @@ operators! {
     "PRelu" => prelu,
     "Relu" => of(|x, _| x.at_least(0.0)),
     "Selu" => of(|x, op| elu(x, alpha(op, 1.6732632423543772)) * op.float("gamma").unwrap_or(1.0507009873554805)),
-    "Shrink" => of(shrink),
+    "Shrink" => shrink,
     "Sigmoid" => unary(Unary::Sigmoid),
     "Softplus" => of(|x, _| softplus(x)),
     "Softsign" => of(|x, _| softsign(x)),
@@ -46,17 +46,19 @@ fn celu(x: Value, op: &Call) -> Formula {
     x.at_least(0.0) + (((x / alpha).apply(Unary::Exp) - 1.0) * alpha).at_most(0.0)
 }
 
-fn gelu(op: &Call) -> Unary {
-    if op.text("approximate") == Some("tanh") { Unary::GeluTanh } else { Unary::Gelu }
+fn gelu(op: &Call) -> Result<Unary> {
+    Ok(if op.is_other("approximate", ["none", "tanh"])? { Unary::GeluTanh } else { Unary::Gelu })
 }
 
 fn swish(x: Value, alpha: f64) -> Formula {
     x * (x * alpha).apply(Unary::Sigmoid)
 }
 
-fn shrink(x: Value, op: &Call) -> Formula {
+fn shrink(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (bias, bound) = (op.float("bias").unwrap_or(0.0), op.float("lambd").unwrap_or(0.5));
-    x.below(-bound).pick(x + bias, x.above(bound).pick(x - bias, 0.0))
+    let dtype = graph.dtype(op.input(0)?);
+    let x = graph.cast(op.input(0)?, if dtype.is_float() { dtype } else { DType::F64 })?;
+    graph.compute(x.below(-bound).pick(x + bias, x.above(bound).pick(x - bias, 0.0)).to(dtype))
 }
 
 fn prelu(graph: &mut Graph, op: &Call) -> Result<Value> {

@@ -30,7 +30,7 @@ operators! {
     "Exp" => unary(Unary::Exp),
     "Expm1" => expm1,
     "Floor" => unary(Unary::Floor),
-    "Greater" => |graph, op| graph.binary(Binary::Less, op.input(1)?, op.input(0)?),
+    "Greater" => |graph, op| operands(graph, op).and_then(|[a, b]| graph.compute(a.above(b))),
     "GreaterOrEqual" => |graph, op| graph.binary(Binary::LessOrEqual, op.input(1)?, op.input(0)?),
     "IsInf" => is_inf,
     "IsNaN" => |graph, op| graph.compute(!op.input(0)?.equals(op.input(0)?)),
@@ -73,6 +73,11 @@ fn fold(function: Binary) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
         };
         op.variadic()?[1..].iter().try_fold(op.input(0)?, join)
     }
+}
+
+fn operands(graph: &mut Graph, op: &Call) -> Result<[Value; 2]> {
+    let [a, b] = op.inputs()?;
+    Ok([a, aligned(graph, a, b, op.int("axis"))?])
 }
 
 /// Before opset 7, a second operand lines up with the first from `axis` on, not from the end.
@@ -125,8 +130,12 @@ fn clip(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 /// The exponent may have any type; the result has the base's.
 fn pow(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let [base, exponent] = op.inputs()?;
+    let [base, exponent] = operands(graph, op)?;
     let dtype = graph.dtype(base);
-    let working = if !dtype.is_float() && graph.dtype(exponent).is_float() { DType::F64 } else { dtype };
+    let working = match graph.dtype(exponent) {
+        own if own == dtype => dtype,
+        own if own.is_float() && !dtype.is_float() => DType::F64,
+        _ => dtype.accumulator(),
+    };
     graph.compute(base.to(working).combine(Binary::Pow, exponent.to(working)).to(dtype))
 }

@@ -106,7 +106,7 @@ fn tensor_scatter(graph: &mut Graph, op: &Call) -> Result<Value> {
     let [cache, update] = op.inputs()?;
     let axis = op.axis(-2, graph.rank(cache).min(graph.rank(update)))?;
     let starts = graph.compute(op.input_or(2, 0.0).to(DType::I64))?;
-    attention::write_cache(graph, [cache, update, starts], axis, op.text("mode") == Some("circular"))
+    attention::write_cache(graph, [cache, update, starts], axis, op.is_other("mode", ["linear", "circular"])?)
 }
 
 /// Unrolled over time, as each step multiplies by the state that the one before left.

@@ -1,6 +1,6 @@
 //! Changes of element type.
 
-use corten_ir::{Binary, DType, Graph, Math, Result, Value, bail, error};
+use corten_ir::{Binary, DType, Graph, Math, Result, Unary, Value, bail, error};
 
 use super::Call;
 
@@ -22,7 +22,12 @@ pub(super) fn cast(graph: &mut Graph, op: &Call, x: Value, dtype: DType) -> Resu
         _ if dtype == graph.dtype(x) => Ok(x),
         DType::F8E8M0 => to_power_of_two(graph, x, op.text("round_mode").unwrap_or("up"), saturates),
         _ if dtype.is_float() && dtype.is_narrow() && saturates => {
-            graph.compute(x.to(wide).at_least(-dtype.largest()).at_most(dtype.largest()).to(dtype))
+            let x = graph.cast(x, wide)?;
+            let clamped = x.at_least(-dtype.largest()).at_most(dtype.largest());
+            // Until opset 24, infinity becomes NaN in the types that have one zero.
+            let spares_infinity = (19..24).contains(&op.opset()) && matches!(dtype, DType::F8E4M3Uz | DType::F8E5M2Uz);
+            let is_infinite = x.apply(Unary::Abs).equals(f64::INFINITY);
+            graph.compute((if spares_infinity { is_infinite.pick(x, clamped) } else { clamped }).to(dtype))
         }
         // ONNX leaves a float that does not fit undefined. It becomes zero, as in ml_dtypes.
         _ if !dtype.is_float() && dtype.is_narrow() && graph.dtype(x).is_float() => {

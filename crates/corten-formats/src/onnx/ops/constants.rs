@@ -30,8 +30,11 @@ fn constant(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn constant_of_shape(graph: &mut Graph, op: &Call) -> Result<Value> {
     let shape = graph.read_sizes(op.input(0)?)?;
-    let given = op.tensor("value").and_then(|value| Some((value.dtype(), value.scalars().next()?)));
-    let (dtype, value) = given.unwrap_or((DType::F32, Scalar::Int(0)));
+    let (dtype, value) = match op.tensor("value") {
+        None => (DType::F32, Scalar::Int(0)),
+        Some(value) if value.len() == 1 => (value.dtype(), value.get(0)),
+        Some(value) => bail!(Model, "its value, of shape {:?}, is not one number", value.shape()),
+    };
     graph.full(dtype, &shape, value)
 }
 
@@ -50,5 +53,6 @@ fn one_hot(graph: &mut Graph, op: &Call) -> Result<Value> {
     shape[axis] = depth.clone();
     let (classes, values) = (coordinates(graph, &shape, axis)?, flat(graph, values)?);
     let (off, on) = (pick(graph, values, 0, 0)?, pick(graph, values, 0, 1)?);
-    graph.compute(classes.equals(indices.below(0).pick(indices + depth, indices)).pick(on, off))
+    let indices = if op.opset() < 11 { indices.into() } else { indices.below(0).pick(indices + depth, indices) };
+    graph.compute(classes.equals(indices).pick(on, off))
 }

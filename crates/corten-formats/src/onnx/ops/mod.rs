@@ -37,8 +37,8 @@ use std::sync::LazyLock;
 
 use corten_ir::{Graph, Result};
 
+use super::attributes::{Attribute, Attributes};
 use super::call::{Call, Item};
-use super::model::Attribute;
 use super::tensors;
 
 pub type Lowering = fn(&mut Graph, &Call) -> Result<Vec<Item>>;
@@ -88,7 +88,7 @@ const LACKING_OPTIONS: &[(&str, &[&str])] = &[
 ];
 
 /// What a node's attributes ask for that Corten lacks.
-pub fn lacking_attributes(domain: &str, name: &str, attributes: &[(String, Attribute)]) -> Vec<String> {
+pub fn lacking_attributes(domain: &str, name: &str, attributes: &Attributes) -> Vec<String> {
     let options = LACKING_OPTIONS.iter().filter(|(own, _)| domain == "com.microsoft" && *own == name);
     let lacks = |key: &str| options.clone().any(|(_, options)| options.contains(&key));
     let lacking = attributes.iter().filter_map(|(key, attribute)| match (key.as_str(), attribute) {

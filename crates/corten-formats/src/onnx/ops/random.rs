@@ -21,7 +21,7 @@ operators! {
 fn key(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (seed, node) = op.seed()?;
     let (call, entropy) = (pick(graph, seed, 0, 0)?, pick(graph, seed, 0, 1)?);
-    let given = op.float("seed").map(|seed| i64::from((seed as f32).to_bits())).or(op.int("seed"));
+    let given = op.float("seed").map(|seed| i64::from((seed as f32).to_bits()));
     let base = given.map_or(Ok(entropy), |given| graph.scalar(DType::U32, given))?;
     let stream = scramble(graph, base).and_then(|base| graph.compute(base + node as i64))?;
     scramble(graph, stream).and_then(|stream| graph.compute(stream + call))

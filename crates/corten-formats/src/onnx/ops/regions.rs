@@ -4,7 +4,7 @@ use corten_ir::{DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Valu
 
 use super::Call;
 use super::windows::{kernel_of, window};
-use crate::layers::indexing::coordinates;
+use crate::layers::indexing::{coordinates, resolved};
 use crate::layers::sampling::{self, Beyond, Interpolation, weighted_pixels};
 use crate::layers::searching::{read_size, true_positions, unravel};
 use crate::layers::shapes::{self, along_axis, flat, pick, sizes, stack};
@@ -121,9 +121,10 @@ fn fold_bins(graph: &mut Graph, reduction: Reduction, samples: Value) -> Result<
 
 fn roi_align(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (image, regions) = (channels_last(graph, op.input(0)?)?, op.input(1)?);
-    let ([_, height, width, _], dtype) = (sizes(graph, image)?, graph.dtype(image));
-    let centered = op.opset() >= 16 && op.text("coordinate_transformation_mode") != Some("output_half_pixel");
-    let (scale, takes_max) = (op.float("spatial_scale").unwrap_or(1.0), op.text("mode") == Some("max"));
+    let ([images, height, width, _], dtype) = (sizes(graph, image)?, graph.dtype(image));
+    let centered =
+        op.opset() >= 16 && !op.is_other("coordinate_transformation_mode", ["half_pixel", "output_half_pixel"])?;
+    let (scale, takes_max) = (op.float("spatial_scale").unwrap_or(1.0), op.is_other("mode", ["avg", "max"])?);
     let mut axes = Vec::new();
     for (axis, size, name) in [(0, height, "output_height"), (1, width, "output_width")] {
         let edge = |x: Value| x * scale - if centered { 0.5 } else { 0.0 };
@@ -150,7 +151,7 @@ fn roi_align(graph: &mut Graph, op: &Call) -> Result<Value> {
         let weigh = |(pixel, weight): (Value, Value)| Ok((pixel, graph.compute(weight * share.clone())?));
         axes.push(taps.into_iter().map(weigh).collect::<Result<_>>()?);
     }
-    let batch = graph.cast(op.input(2)?, DType::I64).and_then(|batch| along_axis(graph, batch, 0, REGION_RANK))?;
+    let batch = resolved(graph, op.input(2)?, &images).and_then(|batch| along_axis(graph, batch, 0, REGION_RANK))?;
     let pixels = weighted_pixels(graph, image, batch, &axes)?;
     let reduction = if takes_max { Reduction::Max } else { Reduction::Sum };
     let samples = pixels
@@ -161,7 +162,7 @@ fn roi_align(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn max_roi_pool(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (image, regions) = (channels_last(graph, op.input(0)?)?, op.input(1)?);
-    let ([_, height, width, _], scale) = (sizes(graph, image)?, op.float("spatial_scale").unwrap_or(1.0));
+    let ([images, height, width, _], scale) = (sizes(graph, image)?, op.float("spatial_scale").unwrap_or(1.0));
     let &[rows, columns] = op.required("pooled_shape", Call::ints)? else {
         bail!(Model, "pooled_shape is not two sizes")
     };
@@ -179,6 +180,7 @@ fn max_roi_pool(graph: &mut Graph, op: &Call) -> Result<Value> {
         axes.push(vec![(pixel, graph.compute(count.above(0.0).to(wide))?)]);
     }
     let batch = column(graph, regions, 0).and_then(|batch| graph.cast(batch, DType::I64))?;
+    let batch = resolved(graph, batch, &images)?;
     let pixels = weighted_pixels(graph, image, batch, &axes)?;
     fold_bins(graph, Reduction::Max, pixels[0])
 }

@@ -1,6 +1,6 @@
 //! Resizing.
 
-use corten_ir::{Alignment, DType, Dim, Filter, Formula, Graph, Math, Real, Result, Rounding, Sampling, Tensor, Value};
+use corten_ir::{Alignment, DType, Dim, Filter, Formula, Graph, Math, Real, Result, Rounding, Sampling, Value};
 use corten_ir::{bail, ensure};
 
 use super::Call;
@@ -108,7 +108,7 @@ fn resize(graph: &mut Graph, op: &Call) -> Result<Value> {
     {
         let [inputs, outputs] = [&shape[*axis], size].map(|size| graph.guards.pin(size) as usize);
         let is_inside = |index| (0.0..=inputs as f64 - 1.0).contains(&sampling.position(index, inputs, outputs)).into();
-        let inside = graph.constant(Tensor::from_fn(DType::Bool, &[outputs], is_inside)?);
+        let inside = graph.table(DType::Bool, &[outputs], is_inside)?;
         let inside = along_axis(graph, inside, *axis, rank)?;
         resized = graph.compute(inside.pick(resized, op.float("extrapolation_value").unwrap_or(0.0)))?;
     }

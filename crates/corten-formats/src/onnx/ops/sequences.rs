@@ -1,6 +1,6 @@
 //! Sequences and optionals. They exist only while a model is lowered: a plan sees their tensors.
 
-use corten_ir::{DType, Dim, Graph, Result, Value, bail, ensure};
+use corten_ir::{DType, Dim, Graph, Result, Value, bail, ensure, limits};
 
 use super::Call;
 use crate::layers::searching::read_size;
@@ -61,14 +61,14 @@ fn concat(graph: &mut Graph, op: &Call) -> Result<Value> {
 }
 
 fn split(graph: &mut Graph, op: &Call) -> Result<Item> {
-    const MOST_PIECES: i64 = 1 << 20;
     let x = op.input(0)?;
     let axis = op.axis(0, graph.rank(x))?;
     let mut sizes = op.sizes(graph, "", 1)?.unwrap_or(vec![Dim::ONE]);
     if op.optional(1).is_none_or(|given| graph.rank(given) == 0) {
         let (whole, size, guards) = (&graph.shape(x)[axis], sizes.remove(0), &graph.guards);
         let count = guards.pin(&whole.ceil_div(&size));
-        ensure!(guards.less(0, &size) && count <= MOST_PIECES, Model, "cannot cut {whole:?} into pieces of {size:?}");
+        ensure!(guards.less(0, &size), Model, "cannot cut {whole:?} into pieces of {size:?}");
+        limits::SIZES.check(count)?;
         sizes = (0..count).map(|piece| if piece + 1 < count { size.clone() } else { whole - &size * piece }).collect();
     }
     let dropped = if op.optional(1).is_none() && op.int("keepdims") == Some(0) { vec![axis] } else { Vec::new() };

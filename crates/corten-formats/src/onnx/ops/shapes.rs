@@ -1,6 +1,6 @@
 //! Operators that read or rearrange a shape.
 
-use corten_ir::{DType, Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure};
+use corten_ir::{DType, Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure, limits};
 
 use super::Call;
 use crate::layers::shapes::{self, pad_axis, rearrange, sizes};
@@ -89,6 +89,7 @@ fn split(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
         let end = |piece: usize| graph.guards.min(whole, whole.ceil_div(count) * piece);
         (0..count).map(|piece| end(piece + 1) - end(piece)).collect()
     });
+    ensure!(sizes.len() == op.output_count(), Model, "the sizes {sizes:?} are not one for each output");
     shapes::split(graph, x, axis, &sizes)
 }
 
@@ -114,6 +115,7 @@ fn unsqueeze(graph: &mut Graph, op: &Call) -> Result<Value> {
     let x = op.input(0)?;
     let indices = op.pinned(graph, "axes", 1)?.unwrap_or_default();
     let rank = graph.rank(x) + indices.len();
+    limits::RANK.check(rank)?;
     let mut axes: Vec<usize> = indices.iter().map(|&index| shapes::axis(index, rank)).collect::<Result<_>>()?;
     axes.sort_unstable();
     ensure!(axes.is_sorted_by(|a, b| a < b), Model, "axes {indices:?} name one axis twice");
@@ -165,9 +167,9 @@ fn depth_to_space(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (x, block) = (op.input(0)?, &Dim::from(op.required("blocksize", Call::int)?));
     let [batch, channels, height, width] = &sizes(graph, x)?;
     let depth = &(channels / (block * block));
-    let (split, order) = match op.text("mode") {
-        Some("CRD") => ([batch, depth, block, block, height, width], [0, 1, 4, 2, 5, 3]),
-        _ => ([batch, block, block, depth, height, width], [0, 3, 4, 1, 5, 2]),
+    let (split, order) = match op.is_other("mode", ["DCR", "CRD"])? {
+        true => ([batch, depth, block, block, height, width], [0, 1, 4, 2, 5, 3]),
+        false => ([batch, block, block, depth, height, width], [0, 3, 4, 1, 5, 2]),
     };
     rearrange(graph, x, &split.map(Dim::clone), &order, &[batch.clone(), depth.clone(), height * block, width * block])
 }
@@ -176,7 +178,7 @@ fn space_to_depth(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (x, block) = (op.input(0)?, &Dim::from(op.required("blocksize", Call::int)?));
     let [batch, channels, height, width] = &sizes(graph, x)?;
     let (rows, columns) = (&(height / block), &(width / block));
-    let order = if op.text("mode") == Some("CRD") { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    let order = if op.is_other("mode", ["DCR", "CRD"])? { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
     let joined = [batch, &(channels * block * block), rows, columns].map(Dim::clone);
     rearrange(graph, x, &[batch, channels, rows, block, columns, block].map(Dim::clone), &order, &joined)
 }

@@ -53,7 +53,7 @@ fn dft(graph: &mut Graph, op: &Call) -> Result<Value> {
     let result = if inverse && onesided {
         // The missing half mirrors this one, so each coefficient that has a mirror image counts twice.
         let counts = |bin: usize| f64::from(u8::from(2 * bin <= len) + u8::from(bin > 0 && 2 * bin < len)).into();
-        let counts = graph.constant(Tensor::from_fn(graph.dtype(signal), &[len, 1], counts)?);
+        let counts = graph.table(graph.dtype(signal), &[len, 1], counts)?;
         let half = fit(graph, signal, along, len, 0.0).and_then(|half| graph.compute(half * counts))?;
         transform(graph, half, len, true).and_then(|complex| graph.slice(complex, rank - 1, 0, 1, 1))?
     } else {
@@ -90,7 +90,7 @@ fn stft(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 /// Triangles between whole bins that lie evenly on the mel scale.
 fn mel_weights(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let numbers = op.variadic()?.into_iter().map(|input| Ok(graph.read_pinned(input)?.to_floats()));
+    let numbers = op.inputs::<5>()?.into_iter().map(|input| Ok(graph.read_pinned(input)?.to_floats()));
     let [bands, len, rate, low, high] = numbers.collect::<Result<Vec<_>>>()?.concat()[..] else {
         bail!(Model, "it takes five numbers")
     };
@@ -105,5 +105,5 @@ fn mel_weights(graph: &mut Graph, op: &Call) -> Result<Value> {
         if at == peak { 1.0 } else { (1.0 - ((at - peak) / (foot - peak)).abs()).max(0.0) }.into()
     };
     let dtype = op.dtype("output_datatype")?.unwrap_or(DType::F32);
-    Ok(graph.constant(Tensor::from_fn(dtype, &[len as usize / 2 + 1, bands as usize], weight)?))
+    graph.table(dtype, &[len as usize / 2 + 1, bands as usize], weight)
 }

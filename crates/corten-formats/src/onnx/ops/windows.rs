@@ -130,6 +130,7 @@ fn columns_to_image(graph: &mut Graph, op: &Call) -> Result<Value> {
     let columns = op.input(0)?;
     let ([batch, rows, _], space) = (sizes(graph, columns)?, graph.read_sizes(op.input(1)?)?);
     let window = stated_window(op, &op.pinned(graph, "", 2)?.unwrap_or_default());
+    window.check(space.len() + 2)?;
     let pixels: Dim = space.iter().product();
     let places = graph
         .iota(&pixels)
@@ -158,7 +159,7 @@ fn rounds_up(op: &Call) -> Result<bool> {
 }
 
 fn order(op: &Call) -> f64 {
-    op.int("p").map(|p| p as f64).or(op.float("p")).unwrap_or(2.0)
+    op.float("p").unwrap_or(2.0)
 }
 
 pub(super) fn average(graph: &mut Graph, op: &Call, x: Value) -> Result<Value> {

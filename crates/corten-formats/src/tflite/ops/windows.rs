@@ -125,7 +125,7 @@ fn resize_nearest(graph: &mut Graph, op: &Call) -> Result<Value> {
             position => (position as usize).min(from - 1),
         };
         // At some sizes, LiteRT's `float32` positions fall on the other side of a pixel's edge.
-        if sampling.taps(from, to).sources.into_iter().eq((0..to).map(source)) {
+        if sampling.taps(from, to)?.sources.into_iter().eq((0..to).map(source)) {
             changes.push((axis, to.into(), sampling));
         } else {
             let sources = graph.constant(Tensor::new(&[to], (0..to).map(|at| source(at) as i64).collect())?);

@@ -1,0 +1,124 @@
+//! Computes constants by the reference loops, within a budget.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec;
+use alloc::vec::Vec;
+
+use crate::{DType, Fingerprint, Graph, Op, Result, Scalar, Tensor, Value, ensure, limits, reference};
+
+/// Nodes that read and write at most this many elements fold as they are built. Larger ones wait for a backend,
+/// which packs the result and drops it, so that no plan keeps a second copy of the weights.
+const EAGER_ELEMENTS: i64 = 4096;
+
+/// Weights of two bits grow sixteen times as they widen, and then pass through several steps.
+const BYTES_PER_STORED_BYTE: u64 = 256;
+/// However small its result, a node takes as long as this many bytes do.
+const LEAST_BYTES: u64 = 256;
+/// A product does this many multiply-adds in the time that a map takes for one element.
+const PRODUCTS_PER_ELEMENT: u64 = 32;
+
+/// What the graphs of one plan have folded, in bytes, and what their weights have added to the limit.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    spent: u64,
+    earned: u64,
+    weights: BTreeSet<Fingerprint>,
+}
+
+impl Graph {
+    /// Computes a [constant](crate::Node::is_constant) value. The result may point into the model's file.
+    pub fn fold(&self, value: Value) -> Result<Tensor> {
+        ensure!(self[value].is_constant, Unsupported, "a tensor that must be constant is computed at run time");
+        let mut readers = self.sources_of(value);
+        self.afford(readers.keys().copied())?;
+        let mut known: BTreeMap<Value, Tensor> = BTreeMap::new();
+        for next in Vec::from_iter(readers.keys().copied()) {
+            let node = &self[next];
+            let inputs: Vec<Tensor> = node.inputs.iter().map(|input| known[input].clone()).collect();
+            known.insert(next, reference::evaluate(node, &inputs, &[])?);
+            for &input in &node.inputs {
+                if *readers.entry(input).and_modify(|count| *count -= 1).or_default() == 0 {
+                    known.remove(&input);
+                }
+            }
+        }
+        for (&source, _) in readers.range(..value) {
+            if let Op::Constant(tensor) = &self[source].op {
+                tensor.release();
+            }
+        }
+        Ok(known[&value].clone())
+    }
+
+    /// Counts the folding of `value` against [`limits::FOLDED_BYTES`], for a backend that does it by other means.
+    ///
+    /// Each large weight raises the limit in proportion to its size, so only a small file can reach it.
+    pub fn afford_folding(&self, value: Value) -> Result<()> {
+        self.afford(self.sources_of(value).into_keys())
+    }
+
+    /// A constant that an importer works out itself, element by element.
+    pub fn table(&mut self, dtype: DType, shape: &[usize], element: impl FnMut(usize) -> Scalar) -> Result<Value> {
+        self.spend(Tensor::byte_len(dtype, shape)? as u64)?;
+        Ok(self.constant(Tensor::from_fn(dtype, shape, element)?))
+    }
+
+    pub(super) fn fold_if_small(&mut self, value: Value) -> Result<Option<Value>> {
+        let small = |value| self.count(value).as_fixed().is_some_and(|count| count <= EAGER_ELEMENTS);
+        let at_hand = |&input: &Value| {
+            small(input) && matches!(&self[self.root(input)].op, Op::Constant(tensor) if tensor.is_small())
+        };
+        let node = &self[value];
+        // Quantised weights stay in their bytes, for an integer kernel to find.
+        let is_weights = |&input: &Value| self.dtype(input).is_byte() && self.rank(self.root(input)) > 1;
+        if !(node.is_constant && small(value) && node.inputs.iter().all(at_hand)) || node.inputs.iter().any(is_weights)
+        {
+            return Ok(None);
+        }
+        let (tensor, ty) = (self.fold(value)?, node.ty.clone());
+        Ok(Some(self.intern(Op::Constant(tensor), &[], ty)))
+    }
+
+    /// `value` and all that it needs, with how often each is read on the way.
+    fn sources_of(&self, value: Value) -> BTreeMap<Value, usize> {
+        let (mut readers, mut pending) = (BTreeMap::new(), vec![value]);
+        while let Some(next) = pending.pop() {
+            if *readers.entry(next).and_modify(|count| *count += 1).or_insert(1) == 1 {
+                pending.extend(&self[next].inputs);
+            }
+        }
+        readers
+    }
+
+    fn afford(&self, members: impl Iterator<Item = Value>) -> Result<()> {
+        let mut bytes = 0u64;
+        for member in members {
+            let (node, ledger) = (&self[member], &mut *self.ledger.borrow_mut());
+            match &node.op {
+                Op::Constant(tensor) if tensor.is_small() || !ledger.weights.insert(node.fingerprint) => {}
+                Op::Constant(tensor) => {
+                    let stored = tensor.len() as u64 * tensor.dtype().size() as u64;
+                    ledger.earned = ledger.earned.saturating_add(stored * BYTES_PER_STORED_BYTE);
+                }
+                _ => bytes = bytes.saturating_add(self.folding_cost(member)),
+            }
+        }
+        self.spend(bytes)
+    }
+
+    /// The bytes of a node's result, or those that a map would write in the same time.
+    fn folding_cost(&self, value: Value) -> u64 {
+        let (node, count) = (&self[value], self.count(value).value as u64);
+        let steps = self.operations(value).map(|factor| factor.value as u64);
+        let elements = count.max(steps[0].saturating_mul(steps[1]) / (2 * PRODUCTS_PER_ELEMENT));
+        elements.saturating_mul(node.ty.dtype.size().max(4) as u64).max(LEAST_BYTES)
+    }
+
+    fn spend(&self, bytes: u64) -> Result<()> {
+        let ledger = &mut *self.ledger.borrow_mut();
+        let spent = ledger.spent.saturating_add(bytes);
+        limits::FOLDED_BYTES.check(spent.saturating_sub(ledger.earned))?;
+        ledger.spent = spent;
+        Ok(())
+    }
+}
