@@ -1,6 +1,8 @@
 //! What the fuzz targets share. Any input may be refused; a panic, an abort or a hang is a fault.
 
 mod allocator;
+#[cfg(feature = "cpu")]
+pub mod graphs;
 mod small;
 
 use std::path::Path;

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use corten_compile::Tally;
-use corten_ir::{Graph, Item, Port, Result, Source, Value, ensure};
+use corten_ir::{Dim, Graph, Item, Port, Result, Source, Value, ensure};
 
 /// Elements and arithmetic: some tens of milliseconds of the reference loops.
 const MOST_WORK: f64 = 2e6;
@@ -15,10 +14,13 @@ pub fn afford(work: f64) -> Result<()> {
 
 fn afford_graph(graph: &Graph) -> Result<()> {
     let symbols = graph.call_symbols();
-    let elements = graph.values().map(|value| graph.count(value).evaluate(symbols) as f64);
-    afford(elements.sum())?;
-    let mut tally = Tally::new(graph, None);
-    afford(graph.values().map(|value| tally.step(Some(value)).evaluate(symbols).flops).sum())
+    let size = |size: Dim| size.evaluate(symbols) as f64;
+    afford(
+        graph
+            .values()
+            .map(|value| size(graph.count(value)) + graph.operations(value).map(size).iter().product::<f64>())
+            .sum(),
+    )
 }
 
 /// A model that is lowered in full, but then refused if it would take long to run.
