@@ -21,7 +21,10 @@ pub use memory::{Arena, Block, MemoryMap};
 pub use partition::extract;
 pub use plan::{Account, Diverged, Plan, PlannedStep};
 pub use reference::Reference;
-pub use rewrite::{merge_siblings, one_entry, optimize, rewrite, use_integers, widen_halves};
+pub use rewrite::{
+    memory_order, merge_siblings, one_entry, optimize, rewrite, split_strided_norms, unreshaped, use_integers,
+    widen_halves,
+};
 pub use spares::Spares;
 pub use uses::Uses;
 pub use work::{Cost, Tally, Work};

@@ -97,6 +97,16 @@ impl<'a, S: Simd> Lowering<'a, S> {
     /// Where `value` can be read, through any strides.
     pub fn operand(&mut self, value: Value) -> Result<Operand> {
         let (root, layout) = self.graph.viewed(value);
+        if root != value
+            && !self.places.contains_key(&root)
+            && !self.homes.contains_key(&root)
+            && !self.graph[root].is_constant
+            && let Some(layout) = placement::reordered(self.graph, &self.uses, root)
+        {
+            let (source, store) = (self.operand(root)?, self.temporary(self.graph.dtype(root), &layout.shape).store);
+            kernels::copy(self, source, Operand { store, layout: layout.clone() });
+            self.places.insert(root, Operand { store, layout });
+        }
         let inside = |place: &Operand| {
             Some(Operand { store: place.store, layout: place.layout.compose(&layout, &self.graph.guards)? })
         };

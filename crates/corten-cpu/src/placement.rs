@@ -1,4 +1,4 @@
-//! Finds where a value can lie inside a concatenation or padding, so that it need not be copied there.
+//! Finds where a value can lie, inside a concatenation or with its axes in another order, so that it need not be copied.
 
 use corten_compile::Uses;
 use corten_ir::{Dim, Graph, Layout, Op, Value};
@@ -35,6 +35,26 @@ pub(crate) fn slot(graph: &Graph, whole: Value, layout: &Layout, number: usize, 
         _ => Dim::ZERO,
     };
     Layout::new(shape.to_vec(), layout.strides.clone(), offset + &layout.offset)
+}
+
+/// For a view that must be copied for other views to read it, as in a channel shuffle: a layout of the copy in which
+/// all of them have adjacent columns, if the dense one is not.
+pub(crate) fn reordered(graph: &Graph, uses: &Uses, view: Value) -> Option<Layout> {
+    let layout_of = |value: Value| if let Op::View(layout) = &graph[value].op { Some(layout) } else { None };
+    let shape = &layout_of(view)?.shape;
+    let readers: Vec<&Layout> = uses.users(view).iter().map(|&user| layout_of(user)).collect::<Option<_>>()?;
+    let across = readers.first()?.strides.last().filter(|across| !across.is(1) && !across.is(0))?;
+    let end = 1 + Layout::dense(shape).strides.iter().position(|stride| stride == across)?;
+    (0..end).rev().find_map(|start| {
+        let order = Vec::from_iter((0..start).chain(end..shape.len()).chain(start..end));
+        let stored = Layout::dense(&Vec::from_iter(order.iter().map(|&axis| shape[axis].clone())));
+        let back = Vec::from_iter((0..shape.len()).filter_map(|axis| order.iter().position(|&at| at == axis)));
+        let layout = stored.permute(&back);
+        let suits = |reader: &&Layout| {
+            layout.compose(reader, &graph.guards).is_some_and(|own| own.strides.ends_with(&[Dim::ONE]))
+        };
+        readers.iter().all(suits).then_some(layout)
+    })
 }
 
 /// Whether a padding only adds channels, which leaves its input evenly spaced rows that any other reader can take.

@@ -1,14 +1,18 @@
 //! Rewrites nodes into the forms that the kernels take.
 
-use corten_compile::rewrite;
+use corten_compile::{rewrite, split_strided_norms};
 use corten_ir::{Binary, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
 
 use crate::kernels::{Method, method, pads_itself};
 use crate::recast::recast_convolutions;
 use crate::simd::Simd;
 
+/// A smaller tensor is transposed for its norm sooner than the several steps of a split one are taken.
+const SPLIT_NORM: i64 = 48 << 10;
+
 pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
-    rewrite(&recast_convolutions::<S>(graph)?, |graph, _, value| {
+    let split = split_strided_norms(graph, SPLIT_NORM)?;
+    rewrite(&recast_convolutions::<S>(split.as_ref().unwrap_or(graph))?, |graph, _, value| {
         if graph[value].is_constant || matches!(graph[value].op, Op::Map(_) | Op::View(_)) {
             return Ok(value);
         }

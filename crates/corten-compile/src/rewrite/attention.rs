@@ -23,9 +23,9 @@ const MOST_ADJUSTMENTS: usize = 6;
 /// Replaces the second product of an attention.
 pub(super) fn find(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     let (Op::MatMul, &[weights, v]) = (&graph[value].op, &graph[value].inputs[..]) else { return Ok(None) };
-    let weights = unreshaped(graph, weights);
+    let weights = under_batch_reshape(graph, weights);
     let guarded = without_nan_guard(graph, weights);
-    let softmax = guarded.map_or(weights, |weights| unreshaped(graph, weights));
+    let softmax = guarded.map_or(weights, |weights| under_batch_reshape(graph, weights));
     let Op::Softmax = graph[softmax].op else { return Ok(None) };
     let Some((product, adjustments)) = match_scores(graph, graph[softmax].inputs[0], MOST_ADJUSTMENTS) else {
         return Ok(None);
@@ -77,7 +77,7 @@ pub(super) fn find(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
 }
 
 /// Looks through a reshape that keeps the last two axes.
-fn unreshaped(graph: &Graph, value: Value) -> Value {
+fn under_batch_reshape(graph: &Graph, value: Value) -> Value {
     let (root, layout) = graph.viewed(value);
     let same_matrices = graph.shape(root).last_chunk::<2>().is_some_and(|matrix| layout.shape.ends_with(matrix));
     if same_matrices && layout.is_contiguous() && graph.count(root) == graph.count(value) { root } else { value }
@@ -92,7 +92,7 @@ fn without_nan_guard(graph: &Graph, value: Value) -> Option<Value> {
 
 /// The product under `scores`, and what is done to it, in order.
 fn match_scores(graph: &Graph, scores: Value, budget: usize) -> Option<(Value, Vec<Adjustment>)> {
-    let scores = unreshaped(graph, scores);
+    let scores = under_batch_reshape(graph, scores);
     if let Op::MatMul = graph[scores].op {
         return Some((scores, Vec::new()));
     }

@@ -76,3 +76,15 @@ pub(super) fn unbroadcast(graph: &Graph, value: Value) -> Value {
     let only_stretches = layout.strides == source.strides && source.shape.iter().zip(&layout.shape).all(stretches);
     if only_stretches && layout.offset.is(0) { root } else { value }
 }
+
+/// The node under any views that only change its shape.
+pub fn unreshaped(graph: &Graph, mut value: Value) -> Value {
+    while let (root, layout) = graph.viewed(value)
+        && root != value
+        && layout.is_contiguous()
+        && graph.count(root) == graph.count(value)
+    {
+        value = root;
+    }
+    value
+}

@@ -18,6 +18,9 @@ pub(super) fn sink_views(graph: &mut Graph, value: Value) -> Result<Value> {
             let own = shape_of_producer(graph, leader, &order, &inputs).unwrap_or(shape.clone());
             let inputs: Vec<Value> = inputs.iter().map(|&input| graph.reshape(input, &own)).collect::<Result<_>>()?;
             let mapped = graph.map(&expr, &inputs, &own)?;
+            // The producer may be a view too, which the reshape hid.
+            let is_hidden = own != shape && matches!(graph[graph.root(leader)].op, Op::View(_));
+            let mapped = if is_hidden { sink_views(graph, mapped)? } else { mapped };
             graph.reshape(mapped, &shape)?
         }
         op => graph.add(op, &inputs, Type { shape, ..node.ty })?,
@@ -40,7 +43,7 @@ fn leader(graph: &Graph, value: Value) -> Option<Value> {
 }
 
 /// The axes from the largest stride to the smallest. Those of size one keep their places.
-pub(super) fn memory_order(graph: &Graph, layout: &Layout) -> Vec<usize> {
+pub fn memory_order(graph: &Graph, layout: &Layout) -> Vec<usize> {
     let magnitude = |axis: usize| graph.guards.max(&layout.strides[axis], &layout.strides[axis] * -1);
     let places: Vec<usize> = (0..layout.rank()).filter(|&axis| !layout.shape[axis].is(1)).collect();
     let mut sorted: Vec<usize> = Vec::new();

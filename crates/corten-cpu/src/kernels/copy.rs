@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use corten_compile::memory_order;
 use corten_ir::{Dim, Layout, Result, Scalar, Value};
 
 use super::{Frame, Kernel};
@@ -52,6 +53,9 @@ pub(crate) fn copy<S: Simd>(lowering: &mut Lowering<S>, source: Operand, target:
     if operands[0].layout.shape.contains(&Dim::ZERO) {
         return;
     }
+    // The target is written front to back.
+    let order = memory_order(lowering.graph, &operands[0].layout);
+    operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(&order));
     merge_axes(&mut operands);
     // The axis along which the source is adjacent goes next to last, so that a transposition works on blocks.
     let (rank, strides) = (operands[1].layout.rank(), &operands[1].layout.strides);
@@ -171,6 +175,14 @@ impl<S: Simd> Copy<S> {
                     match (to_across, from_across) {
                         (1, 1) => rows
                             .for_each(|row| to(row, columns.start).copy_from(from(row, columns.start), columns.len())),
+                        (1, _) if from_down == 1 && to_down == 2 && columns.len() == 2 && size_of::<T>() == 4 => {
+                            let planes = Rows { start: from(rows.start, 0).cast(), stride: from_across };
+                            weave_two(simd, planes, to(rows.start, 0).cast(), rows.len());
+                        }
+                        (1, _) if from_down == 1 && to_down == 3 && columns.len() == 3 => {
+                            let planes = Rows { start: from(rows.start, 0), stride: from_across };
+                            weave_three(simd, planes, to(rows.start, 0).cast(), rows.len());
+                        }
                         (1, 0) if size_of::<T>() == size_of::<f32>() => simd.enter(
                             #[inline(always)]
                             || {
@@ -186,23 +198,6 @@ impl<S: Simd> Copy<S> {
                             let element = from(row, 0).read();
                             columns.clone().for_each(|column| to(row, 0).add(column).write(element));
                         }),
-                        // A picture's three planes. Spelled out, the compiler turns this into a few shuffles.
-                        (1, _) if from_down == 1 && to_down == 3 && columns.len() == 3 => simd.enter(
-                            #[inline(always)]
-                            || {
-                                let (pixels, planes) = (
-                                    to(rows.start, 0).cast::<[T; 3]>(),
-                                    [0, 1, 2].map(|plane| from(rows.start, plane)),
-                                );
-                                for row in 0..rows.len() {
-                                    pixels.add(row).write([
-                                        planes[0].add(row).read(),
-                                        planes[1].add(row).read(),
-                                        planes[2].add(row).read(),
-                                    ]);
-                                }
-                            },
-                        ),
                         (1, _) if from_down == 1 && size_of::<T>() == size_of::<f32>() => simd.enter(
                             #[inline(always)]
                             || {
@@ -224,4 +219,46 @@ impl<S: Simd> Copy<S> {
             }
         });
     }
+}
+
+/// Interleaves two planes, as a channel shuffle does.
+///
+/// # Safety
+/// `len` elements of each plane may be read, and twice as many written.
+unsafe fn weave_two<S: Simd>(simd: S, planes: Rows, to: Ptr<f32>, len: usize) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            for lanes in chunks(0..len, S::LANES) {
+                let (at, count) = (lanes.start, lanes.len());
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let first = simd.load_first(planes.at(0, at), count);
+                    let (low, high) = first.interleave(simd.load_first(planes.at(1, at), count));
+                    low.store_first(to.add(2 * at), S::LANES.min(2 * count));
+                    if 2 * count > S::LANES {
+                        high.store_first(to.add(2 * at + S::LANES), 2 * count - S::LANES);
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Interleaves a picture's three planes. Spelled out, the compiler turns this into a few shuffles.
+///
+/// # Safety
+/// `len` elements of each plane may be read, and as many pixels written.
+unsafe fn weave_three<S: Simd, T: std::marker::Copy>(simd: S, planes: Rows<T>, pixels: Ptr<[T; 3]>, len: usize) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            for at in 0..len {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    pixels.add(at).write([planes.at(0, at).read(), planes.at(1, at).read(), planes.at(2, at).read()])
+                };
+            }
+        },
+    );
 }

@@ -21,6 +21,8 @@ use crate::simd::Simd;
 const BAND: usize = 48;
 /// With this many sequences to itself, a thread does not wait for the weights.
 const OWN_ROWS: usize = 3;
+/// The cycles that it takes to pass a state between cores and back.
+const EXCHANGE: usize = 6_000;
 
 pub(super) fn supports(graph: &Graph, value: Value, cell: &[CellStep]) -> bool {
     let compiles =
@@ -109,7 +111,7 @@ impl<S: Simd> Recurrent<S> {
                     let offsets: [isize; BAND] = std::array::from_fn(|row| row as isize * states.stride);
                     let start = states.at(0, state * width);
                     let left = Left { is_lone: batch == 1, ..Left::of_runs(start, &offsets[..rows], width) };
-                    let cycles = (rows + 1) * width * columns.len() / S::LANES;
+                    let cycles = ((rows + 1) * width * columns.len() / S::LANES).saturating_sub(EXCHANGE);
                     frame.team.share(columns.len().div_ceil(S::PANEL), cycles, &|tasks| {
                         for index in tasks {
                             let panel = weights.panel::<S>(0, index);

@@ -1,6 +1,7 @@
 //! Reductions over adjacent axes.
 
-use corten_ir::{DType, Dim, Layout, Reduction, Result, Value};
+use corten_compile::unreshaped;
+use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, Reduction, Result, Term, Value};
 
 use super::gather::contiguous_as;
 use super::rows::fold;
@@ -21,27 +22,55 @@ pub(super) fn lower<S: Simd>(
     axes: &[usize],
 ) -> Result<()> {
     let (simd, graph) = (lowering.simd, lowering.graph);
-    let (input, folded) = (graph[value].inputs[0], axes[0]..axes[axes.len() - 1] + 1);
-    let shape = graph.shape(input);
-    let [outer, len, inner]: [Dim; 3] =
-        [0..folded.start, folded.clone(), folded.end..shape.len()].map(|axes| shape[axes].iter().product());
-    let fit = |layout: &Layout| {
-        let layout = layout.reshape(&[outer.clone(), len.clone(), inner.clone()], &graph.guards)?;
-        with_adjacent_columns(&if inner.is(1) { layout.permute(&[0, 2, 1]) } else { layout.clone() }).map(|_| layout)
-    };
-    let mut source = lowering.operand_fitting(input, fit)?;
+    let (input, [outer, len, inner]) = (graph[value].inputs[0], around(graph, value, axes));
+    let fit = |layout: &Layout| fitted(graph, layout, [&outer, &len, &inner]);
+    let mut sources = Vec::new();
+    for source in deviation(lowering, unreshaped(graph, input)).map_or(vec![input], Vec::from) {
+        sources.push(lowering.operand_fitting(source, fit)?);
+    }
     if !inner.is(1) && !graph.guards.less(&len, PARTS * SHORTEST_PART) {
         let partial = lowering.temporary(DType::F32, &[outer.clone(), PARTS.into(), inner.clone()]);
-        lowering.emit(Some(value), vec![partial.clone(), source], Reduce { simd, reduction, divisor: Dim::ONE });
-        source = partial;
+        sources.insert(0, partial.clone());
+        lowering.emit(Some(value), sources, Reduce { simd, reduction, divisor: Dim::ONE });
+        sources = vec![partial];
     }
     let result = lowering.target(value, contiguous_as(&[outer, Dim::ONE, inner]));
     let divisor = if reduction == Reduction::Mean { len } else { Dim::ONE };
-    lowering.emit(Some(value), vec![result, source], Reduce { simd, reduction, divisor });
+    sources.insert(0, result);
+    lowering.emit(Some(value), sources, Reduce { simd, reduction, divisor });
     Ok(())
 }
 
-/// Operands: the result `[outer, parts, inner]` and the input `[outer, len, inner]`.
+/// A reduction's input as `[outer, len, inner]`.
+fn around(graph: &Graph, reduced: Value, axes: &[usize]) -> [Dim; 3] {
+    let (shape, folded) = (graph.shape(graph[reduced].inputs[0]), axes[0]..axes[axes.len() - 1] + 1);
+    [0..folded.start, folded.clone(), folded.end..shape.len()].map(|axes| shape[axes].iter().product())
+}
+
+fn fitted(graph: &Graph, layout: &Layout, shape @ [.., inner]: [&Dim; 3]) -> Option<Layout> {
+    let layout = layout.reshape(&shape.map(Dim::clone), &graph.guards)?;
+    with_adjacent_columns(&if inner.is(1) { layout.permute(&[0, 2, 1]) } else { layout.clone() }).map(|_| layout)
+}
+
+/// `x` and `center`, if `map` is `(x - center)²` and is only summed down columns that each have one center.
+pub(super) fn deviation<S: Simd>(lowering: &Lowering<S>, map: Value) -> Option<[Value; 2]> {
+    let (graph, mut user) = (lowering.graph, lowering.uses.only_user(map)?);
+    if matches!(graph[user].op, Op::View(_)) && unreshaped(graph, user) == map {
+        user = lowering.uses.only_user(user)?;
+    }
+    let (Op::Map(expr), Op::Reduce { reduction: Reduction::Sum | Reduction::Mean, axes }, &[x, center]) =
+        (&graph[map].op, &graph[user].op, &graph[map].inputs[..])
+    else {
+        return None;
+    };
+    let terms = [Term::Input(0), Term::Input(1), Term::Binary(Binary::Sub, 0, 1), Term::Binary(Binary::Mul, 2, 2)];
+    let shape = around(graph, user, axes);
+    let is_squared = expr.terms() == terms.map(|term| (term, DType::F32)) && !shape[2].is(1) && !graph[map].is_constant;
+    let layout = |input: Value| fitted(graph, &graph.viewed(input).1, shape.each_ref());
+    (is_squared && layout(center)?.strides[1].is(0)).then_some([x, center])
+}
+
+/// Operands: the result `[outer, parts, inner]` and the input `[outer, len, inner]`; for squared deviations, their centers too.
 struct Reduce<S> {
     simd: S,
     reduction: Reduction,
@@ -108,7 +137,12 @@ impl<S: Simd> Reduce<S> {
                                 }
                                 for block in chunks(columns.clone(), 4 * S::LANES) {
                                     let (from, to) = (from.from(0, block.start), to.add(block.start));
-                                    down_columns(simd, from, (rows.len(), block.len()), (start, divisor), combine, to);
+                                    let centers = (frame.layouts.len() > 2).then(|| {
+                                        let first = (plane / parts) as isize * frame.layouts[2].strides[0];
+                                        frame.first::<f32>(2).offset(first).add(block.start)
+                                    });
+                                    let size = (rows.len(), block.len());
+                                    down_columns(simd, (from, centers), size, (start, divisor), combine, to);
                                 }
                             }
                         }
@@ -132,7 +166,7 @@ fn across_lanes<S: Simd>(mut vector: S::V, combine: impl Fn(S::V, S::V) -> S::V)
 #[inline(always)]
 unsafe fn down_columns<S: Simd>(
     simd: S,
-    from: Rows,
+    (from, centers): (Rows, Option<Ptr<f32>>),
     (rows, columns): (usize, usize),
     (start, divisor): (f32, f32),
     combine: impl Fn(S::V, S::V) -> S::V,
@@ -145,7 +179,12 @@ unsafe fn down_columns<S: Simd>(
         for row in 0..rows {
             for (vector, total) in totals.iter_mut().enumerate() {
                 if vector * S::LANES < columns {
-                    *total = combine(simd.load_first(from.at(row, vector * S::LANES), lanes(vector)), *total);
+                    let mut x = simd.load_first(from.at(row, vector * S::LANES), lanes(vector));
+                    if let Some(centers) = centers {
+                        x = x - simd.load_first(centers.add(vector * S::LANES), lanes(vector));
+                        x = x * x;
+                    }
+                    *total = combine(x, *total);
                 }
             }
         }

@@ -85,3 +85,20 @@ fn attention() {
         case.graph.attention([q, k, v], bias, 0.3, case.rng.bool())
     });
 }
+
+#[test]
+fn group_norms_of_a_channels_last_image_transpose_nothing() {
+    let steps = check(12, Tolerance::Overall(2e-5), |case| {
+        let (batch, channels, groups) = (case.pick(&[1, 2]), case.pick(&[24, 72]), case.pick(&[1, 4, 24]));
+        let (height, width) = (case.size(30, 1), case.size(30, 1));
+        let image = case.input(&[batch.into(), height.clone(), width.clone(), channels.into()]);
+        let planes = case.graph.move_axis(image, 3, 1)?;
+        let rows =
+            case.graph.reshape(planes, &[batch.into(), groups.into(), &height * &width * (channels / groups)])?;
+        let normed = case.graph.norm(rows, true, 1e-5)?;
+        let planes = case.graph.reshape(normed, &[batch.into(), channels.into(), height, width])?;
+        case.graph.move_axis(planes, 1, 3).and_then(|image| case.epilogue(image))
+    });
+    assert!(steps.iter().all(|step| !step.contains("norm")), "{steps:?}");
+    assert_reached(&steps, &["reduce mean"]);
+}

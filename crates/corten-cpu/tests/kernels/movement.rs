@@ -113,3 +113,16 @@ fn gathers() {
         case.graph.gather(data, indices, case.rng.usize(..3))
     });
 }
+
+#[test]
+fn a_channel_shuffle_is_one_copy() {
+    let steps = check(12, Tolerance::Overall(1e-5), |case| {
+        let (batch, pixels, groups) = (Dim::from(case.pick(&[1, 2])), case.size(2, 3), case.pick(&[2, 3, 4]));
+        let image = case.input(&[batch.clone(), pixels.clone(), groups.into(), 12.into()]);
+        let shuffled = case.graph.transpose(image, &[0, 3, 2, 1])?;
+        let planes = case.graph.reshape(shuffled, &[batch, (12 * groups).into(), pixels])?;
+        let (image, weights) = (case.graph.move_axis(planes, 1, 2)?, case.weights(&[12 * groups, 5])?);
+        case.graph.matmul(image, weights)
+    });
+    assert_eq!(steps.iter().filter(|step| *step == "copy").count(), 12, "{steps:?}");
+}

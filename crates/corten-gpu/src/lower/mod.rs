@@ -1,7 +1,6 @@
 //! Turns a graph into steps. Each stored value gets a kernel, into which everything light around it is fused.
 
 mod layers;
-mod norms;
 mod products;
 mod sources;
 mod stems;
@@ -11,10 +10,10 @@ mod weights;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use corten_compile::{Precision, Tally, Uses, merge_siblings};
+use corten_compile::{Precision, Tally, Uses, merge_siblings, split_strided_norms, unreshaped};
 use corten_ir::{DType, Dim, Fingerprint, Graph, Op, Result, Value};
 
-use self::storage::{Range, Storage, unreshaped};
+use self::storage::{Range, Storage};
 use crate::Gpu;
 use crate::kernels::Jobs;
 use crate::lang::Space;
@@ -89,7 +88,8 @@ pub fn lower(gpu: &Gpu, target: &Target, graph: &Graph) -> Result<Steps> {
         Precision::BF16 => Some(DType::BF16),
     };
     let input_count = graph.values().filter(|&value| matches!(graph[value].op, Op::Input(_))).count();
-    let split = norms::split_strided_norms(graph)?;
+    // For a smaller tensor, one slow kernel beats several quick ones.
+    let split = split_strided_norms(graph, 1 << 19)?;
     let graph = &stems::widen_stems(&merge_siblings(split.as_ref().unwrap_or(graph))?)?;
     let uses = Uses::of(graph);
     let mut lowering = Lowering {

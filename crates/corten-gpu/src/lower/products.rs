@@ -1,8 +1,9 @@
 //! Lowers matmuls and convolutions, and finds the gates among them.
 
+use corten_compile::unreshaped;
 use corten_ir::{DType, Dim, Layout, Op, Result, Value};
 
-use super::storage::{Range, sole_reader, unreshaped};
+use super::storage::{Range, sole_reader};
 use super::weights::Packing;
 use super::{Held, Lowering, Operands};
 use crate::templates::Source;

@@ -1,8 +1,9 @@
 //! How a step reads a value: from memory if it is there, and otherwise by computing it.
 
+use corten_compile::unreshaped;
 use corten_ir::{DType, Dim, Layout, Op, Result, Sampling, Value, bail};
 
-use super::storage::{is_weights, unreshaped};
+use super::storage::is_weights;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands, storable};
 use crate::program::Slot;

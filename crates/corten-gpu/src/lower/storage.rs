@@ -1,6 +1,6 @@
 //! Decides which values reach memory, and which of those may be held in 16 bits.
 
-use corten_compile::Uses;
+use corten_compile::{Uses, unreshaped};
 use corten_ir::{Binary, DType, Expr, Graph, Op, PadMode, Result, Term, Value};
 
 /// A chain of values computed inside their reader is no longer than this.
@@ -24,18 +24,6 @@ pub struct Storage {
     is_stored: Vec<bool>,
     /// For a map that is a kernel's epilogue, the node that it finishes.
     hosts: Vec<Option<Value>>,
-}
-
-/// The node under any views that only change its shape.
-pub fn unreshaped(graph: &Graph, mut value: Value) -> Value {
-    while let (root, layout) = graph.viewed(value)
-        && root != value
-        && layout.is_contiguous()
-        && graph.count(root) == graph.count(value)
-    {
-        value = root;
-    }
-    value
 }
 
 /// Whether a value is folded on the host. One that only repeats rows of a smaller table is not worth its memory.
