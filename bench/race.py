@@ -191,16 +191,20 @@ def race(path: Path, engines: list[str], threads: int, precision: str) -> dict[s
 
 
 def judge(name: str, rows: dict[str, Row], precision: str) -> dict[str, float] | None:
-    """corten's advantage over the best right peer on each measure; None when it has no right answer."""
+    """corten's advantage over the best right peer on each measure; None when it has no right answer.
+
+    It is empty when no peer has one.
+    """
     peers = [row for engine, row in rows.items() if engine != "corten" and "ms" in row]
     rounded = "int8" in name or precision != "exact"
     # Rounded arithmetic has no single right answer: allow half again the peers' own spread, within bounds.
-    limit = min(max(2e-2, 1.5 * max(row["error"] for row in peers)), 0.15) if rounded else 2e-4
+    limit = min(max(2e-2, 1.5 * max((row["error"] for row in peers), default=0)), 0.15) if rounded else 2e-4
     peers = [row for row in peers if row["error"] <= limit]
     ours = rows.get("corten", {})
     if not ours.get("error", float("inf")) <= limit:
         return None
-    return {key: min(row[key] for row in peers) / max(ours[key], 1e-3) for key in ("ms", "start_ms", "peak_mb")}
+    measures = ("ms", "start_ms", "peak_mb") if peers else ()
+    return {key: min(row[key] for row in peers) / max(ours[key], 1e-3) for key in measures}
 
 
 def main() -> None:
@@ -232,9 +236,13 @@ def main() -> None:
         args.json.write_text(json.dumps({"engines": results, "gains": verdicts}, indent=1))
     if "corten" not in args.engines:
         return
-    gains = {name: gain for name, gain in verdicts.items() if gain is not None}
-    if wrong := [name for name in verdicts if name not in gains]:
+    if wrong := [name for name, gain in verdicts.items() if gain is None]:
         sys.exit(f"corten wrong or failed on {len(wrong)} of {len(verdicts)}: {', '.join(wrong)}")
+    gains = {name: gain for name, gain in verdicts.items() if gain}
+    if alone := [name for name in verdicts if name not in gains]:
+        print(f"no peer was right on {', '.join(alone)}")
+    if not gains:
+        return
     mean = {key: statistics.geometric_mean(g[key] for g in gains.values()) for key in ("ms", "start_ms", "peak_mb")}
     worst = min(gains, key=lambda name: gains[name]["ms"])
     print(

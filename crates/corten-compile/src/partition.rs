@@ -118,7 +118,7 @@ pub fn extract(
             inputs.push(value);
             piece.input(inputs.len() - 1, node.ty.clone())
         } else {
-            piece.add_like(node, &node.inputs.iter().map(|input| copies[input]).collect::<Vec<_>>())?
+            piece.add_from(graph, value, &node.inputs.iter().map(|input| copies[input]).collect::<Vec<_>>())?
         };
         copies.insert(value, copy);
     }

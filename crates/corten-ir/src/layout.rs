@@ -37,7 +37,11 @@ impl Layout {
 
     /// Whether the elements follow each other without gaps, from any offset.
     pub fn is_contiguous(&self) -> bool {
-        self.strides == Self::dense(&self.shape).strides
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let follows = |run: Dim, (size, stride): (&Dim, &Dim)| {
+            if size.is(1) { stride.is(0).then_some(run) } else { (*stride == run).then(|| run * size) }
+        };
+        axes.try_fold(Dim::ONE, follows).is_some()
     }
 
     /// Whether `axis` is longer than one and repeats the same elements.

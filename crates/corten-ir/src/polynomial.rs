@@ -1,6 +1,5 @@
 //! Integer polynomials in normal form, so that sizes which are always equal are nearly always written alike.
 
-use alloc::collections::btree_map::{BTreeMap, Entry};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -18,27 +17,46 @@ enum Factor {
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Monomial {
     degree: usize,
-    factors: Vec<Factor>,
+    factors: Arc<[Factor]>,
 }
 
 impl Monomial {
     fn new(mut factors: Vec<Factor>) -> Self {
         factors.sort();
-        Self { degree: factors.len(), factors }
+        Self { degree: factors.len(), factors: factors.into() }
+    }
+
+    fn multiply(&self, other: &Self) -> Self {
+        match (self.degree, other.degree) {
+            (_, 0) => self.clone(),
+            (0, _) => other.clone(),
+            _ => Self::new([&self.factors[..], &other.factors].concat()),
+        }
     }
 
     fn divide(&self, divisor: &Self) -> Option<Self> {
-        let mut left = self.factors.clone();
-        for factor in &divisor.factors {
+        if divisor.degree == 0 {
+            return Some(self.clone());
+        }
+        let mut left = self.factors.to_vec();
+        for factor in divisor.factors.iter() {
             left.remove(left.iter().position(|other| other == factor)?);
         }
         Some(Self::new(left))
     }
 }
 
-/// A sum of monomials, none with a zero coefficient.
+/// A sum of monomials in order, none with a zero coefficient.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Polynomial(BTreeMap<Monomial, i64>);
+#[serde(from = "Vec<(Monomial, i64)>")]
+pub(crate) struct Polynomial(Vec<(Monomial, i64)>);
+
+impl From<Vec<(Monomial, i64)>> for Polynomial {
+    fn from(mut terms: Vec<(Monomial, i64)>) -> Self {
+        terms.sort();
+        Self::default().add_scaled(&Self(terms), 1)
+    }
+}
 
 /// Division rounded down. A plan is evaluated before its guards are checked, so a zero divisor must not panic.
 pub(crate) fn floor_div(dividend: i64, divisor: i64) -> i64 {
@@ -65,7 +83,7 @@ impl Polynomial {
     }
 
     pub fn as_constant(&self) -> Option<i64> {
-        self.0.last_key_value().map_or(Some(0), |(leading, &coefficient)| (leading.degree == 0).then_some(coefficient))
+        self.0.last().map_or(Some(0), |&(ref leading, coefficient)| (leading.degree == 0).then_some(coefficient))
     }
 
     pub fn terms(&self) -> usize {
@@ -74,7 +92,7 @@ impl Polynomial {
 
     /// The number of terms and factors, those inside quotients included.
     pub fn length(&self) -> usize {
-        let factors = self.0.keys().flat_map(|monomial| &monomial.factors).map(|factor| match factor {
+        let factors = self.0.iter().flat_map(|(monomial, _)| &monomial.factors[..]).map(|factor| match factor {
             Factor::Symbol(_) => 1,
             Factor::Quotient(pair) => 1 + pair.0.length() + pair.1.length(),
         });
@@ -86,15 +104,15 @@ impl Polynomial {
         fn gcd(a: u64, b: u64) -> u64 {
             if b == 0 { a } else { gcd(b, a % b) }
         }
-        self.0.values().map(|coefficient| coefficient.unsigned_abs()).fold(0, gcd)
+        self.0.iter().map(|(_, coefficient)| coefficient.unsigned_abs()).fold(0, gcd)
     }
 
     fn accumulate(&mut self, monomial: Monomial, coefficient: i64) {
-        match self.0.entry(monomial) {
-            Entry::Vacant(entry) if coefficient != 0 => _ = entry.insert(coefficient),
-            Entry::Vacant(_) => {}
-            Entry::Occupied(entry) if entry.get().wrapping_add(coefficient) == 0 => _ = entry.remove(),
-            Entry::Occupied(mut entry) => _ = entry.insert(entry.get().wrapping_add(coefficient)),
+        match self.0.binary_search_by(|(known, _)| known.cmp(&monomial)) {
+            Err(at) if coefficient != 0 => self.0.insert(at, (monomial, coefficient)),
+            Err(_) => {}
+            Ok(at) if self.0[at].1.wrapping_add(coefficient) == 0 => _ = self.0.remove(at),
+            Ok(at) => self.0[at].1 = self.0[at].1.wrapping_add(coefficient),
         }
     }
 
@@ -110,7 +128,7 @@ impl Polynomial {
         let mut product = Self::default();
         for (left, a) in &self.0 {
             for (right, b) in &other.0 {
-                product.accumulate(Monomial::new([&left.factors[..], &right.factors].concat()), a.wrapping_mul(*b));
+                product.accumulate(left.multiply(right), a.wrapping_mul(*b));
             }
         }
         product
@@ -119,8 +137,8 @@ impl Polynomial {
     /// Long division: `self == quotient * divisor + remainder`.
     pub fn divide(&self, divisor: &Self) -> (Self, Self) {
         let (mut quotient, mut remainder, mut left) = (Self::default(), Self::default(), self.clone());
-        let Some((leading, &lead)) = divisor.0.last_key_value() else { return (quotient, left) };
-        while let Some((monomial, coefficient)) = left.0.last_key_value().map(|(key, &value)| (key.clone(), value)) {
+        let Some(&(ref leading, lead)) = divisor.0.last() else { return (quotient, left) };
+        while let Some((monomial, coefficient)) = left.0.last().cloned() {
             let goes_on = coefficient.checked_rem(lead) == Some(0) && quotient.terms() < Self::LONGEST;
             match monomial.divide(leading).filter(|_| goes_on) {
                 Some(rest) => {
@@ -129,7 +147,7 @@ impl Polynomial {
                     quotient = quotient.add_scaled(&part, 1);
                 }
                 None => {
-                    left.0.remove(&monomial);
+                    left.0.pop();
                     remainder.accumulate(monomial, coefficient);
                 }
             }
@@ -153,11 +171,11 @@ impl Polynomial {
     /// `c` and `p + c * rest`, if this is `⌊p / c⌋ + rest` and `c * outer` is small. Then halving a size five times
     /// leaves one division, not five nested ones.
     fn as_one_quotient(&self, outer: i64) -> Option<(i64, Self)> {
-        self.0.iter().find_map(|(monomial, &coefficient)| {
+        self.0.iter().enumerate().find_map(|(at, &(ref monomial, coefficient))| {
             let ([Factor::Quotient(pair)], 1) = (&monomial.factors[..], coefficient) else { return None };
             let inner = pair.1.as_constant().filter(|&inner| inner > 0 && inner.saturating_mul(outer) < 1 << 20)?;
             let mut rest = self.clone();
-            rest.0.remove(monomial);
+            rest.0.remove(at);
             Some((inner, pair.0.clone().add_scaled(&rest, inner)))
         })
     }
@@ -167,7 +185,8 @@ impl Polynomial {
             Factor::Symbol(index) => symbols[*index],
             Factor::Quotient(pair) => floor_div(pair.0.evaluate(symbols), pair.1.evaluate(symbols)),
         };
-        let terms = self.0.iter().map(|(term, &scale)| term.factors.iter().map(factor).fold(scale, i64::wrapping_mul));
+        let terms =
+            self.0.iter().map(|&(ref term, scale)| term.factors.iter().map(factor).fold(scale, i64::wrapping_mul));
         terms.fold(0, i64::wrapping_add)
     }
 
@@ -179,12 +198,14 @@ impl Polynomial {
                 product.checked_mul(floor_div(pair.0.evaluate_checked(symbols)?, pair.1.evaluate_checked(symbols)?))
             }
         };
-        self.0.iter().try_fold(0i64, |sum, (term, &scale)| sum.checked_add(term.factors.iter().try_fold(scale, times)?))
+        self.0
+            .iter()
+            .try_fold(0i64, |sum, &(ref term, scale)| sum.checked_add(term.factors.iter().try_fold(scale, times)?))
     }
 
     /// How many leading symbols must be known to evaluate this.
     pub fn symbols_needed(&self) -> usize {
-        let needs = self.0.keys().flat_map(|monomial| &monomial.factors).map(|factor| match factor {
+        let needs = self.0.iter().flat_map(|(monomial, _)| &monomial.factors[..]).map(|factor| match factor {
             Factor::Symbol(index) => index + 1,
             Factor::Quotient(pair) => pair.0.symbols_needed().max(pair.1.symbols_needed()),
         });
@@ -194,12 +215,12 @@ impl Polynomial {
 
 impl fmt::Debug for Polynomial {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (position, (monomial, &coefficient)) in self.0.iter().rev().enumerate() {
+        for (position, &(ref monomial, coefficient)) in self.0.iter().rev().enumerate() {
             f.write_str(if position > 0 { " + " } else { "" })?;
             if coefficient != 1 || monomial.degree == 0 {
                 write!(f, "{coefficient}")?;
             }
-            for factor in &monomial.factors {
+            for factor in monomial.factors.iter() {
                 match factor {
                     Factor::Symbol(index) => write!(f, "s{index}")?,
                     Factor::Quotient(pair) => write!(f, "⌊({:?})/({:?})⌋", pair.0, pair.1)?,

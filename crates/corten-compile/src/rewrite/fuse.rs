@@ -26,7 +26,7 @@ pub(super) fn fuse_maps(graph: &Graph) -> Result<Graph> {
         }
         None => {
             let inputs: Vec<Value> = graph[old].inputs.iter().map(|&input| moved(input)).collect();
-            new.add_like(&graph[old], &inputs).map(Some)
+            new.add_from(graph, old, &inputs).map(Some)
         }
     })
 }

@@ -61,7 +61,7 @@ pub fn optimize(imported: impl Borrow<Graph>) -> Result<Graph> {
 pub fn rewrite(graph: &Graph, mut rule: impl FnMut(&mut Graph, Value, Value) -> Result<Value>) -> Result<Graph> {
     rebuild(graph, |new, old, moved| {
         let inputs: Vec<Value> = graph[old].inputs.iter().map(|&input| moved(input)).collect();
-        let copy = new.add_like(&graph[old], &inputs)?;
+        let copy = new.add_from(graph, old, &inputs)?;
         rule(new, old, copy).map(Some)
     })
 }

@@ -90,7 +90,7 @@ fn attention() {
 fn group_norms_of_a_channels_last_image_transpose_nothing() {
     let steps = check(12, Tolerance::Overall(2e-5), |case| {
         let (batch, channels, groups) = (case.pick(&[1, 2]), case.pick(&[24, 72]), case.pick(&[1, 4, 24]));
-        let (height, width) = (case.size(30, 1), case.size(30, 1));
+        let (height, width) = (case.size(46, 1), case.size(46, 1));
         let image = case.input(&[batch.into(), height.clone(), width.clone(), channels.into()]);
         let planes = case.graph.move_axis(image, 3, 1)?;
         let rows =

@@ -29,8 +29,10 @@ impl Graph {
     /// The value of every element, if `value` repeats one constant.
     pub fn as_scalar(&self, value: Value) -> Option<Scalar> {
         let Op::Constant(tensor) = &self[self.root(value)].op else { return None };
-        let layout = self.viewed(value).1;
-        let repeats = tensor.is_small() && !self.is_empty(value) && layout.strides.iter().all(|stride| stride.is(0));
-        Some(tensor.get(layout.offset.as_fixed().filter(|_| repeats)? as usize))
+        let position = match &self[value].op {
+            Op::View(layout) => layout.offset.as_fixed().filter(|_| layout.strides.iter().all(|stride| stride.is(0))),
+            _ => (tensor.len() == 1).then_some(0),
+        }?;
+        (tensor.is_small() && !self.is_empty(value)).then(|| tensor.get(position as usize))
     }
 }

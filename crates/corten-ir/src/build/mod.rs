@@ -48,6 +48,15 @@ impl Graph {
         }
     }
 
+    /// As [`Self::add_like`] for a node of a [sibling](Self::sibling), and much sooner done if its inputs are as they were.
+    pub fn add_from(&mut self, sibling: &Self, value: Value, inputs: &[Value]) -> Result<Value> {
+        let node = &sibling[value];
+        if node.inputs.iter().zip(inputs).all(|(&old, &new)| sibling[old].fingerprint == self[new].fingerprint) {
+            return Ok(self.intern_as(node.fingerprint, node.op.clone(), inputs, node.ty.clone()));
+        }
+        self.add_like(node, inputs)
+    }
+
     /// Checks a shape, and makes its zeros fixed. So a tensor is empty in all of a plan's calls or in none.
     ///
     /// Every loop of an importer comes through here, so this is also where one that has no end is stopped.

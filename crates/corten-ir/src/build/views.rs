@@ -24,7 +24,7 @@ impl Graph {
         {
             (x, layout) = (self[x].inputs[0], composed);
         }
-        if layout == Layout::dense(self.shape(x)) {
+        if layout.shape == self.shape(x) && layout.offset.is(0) && layout.is_contiguous() {
             return Ok(x);
         }
         let beneath = |&x: &Value| matches!(self[x].op, Op::View(_)).then(|| self[x].inputs[0]);
