@@ -5,9 +5,19 @@ results = model.run({"image": array})
 """
 
 from corten import chess, tools
-from corten._core import VERSION, DeviceArray, backends
+from corten._core import VERSION, Cancel, DeviceArray, backends
 from corten._delegate import delegate_path
-from corten._errors import BackendError, Error, FileError, InputError, ModelError, OutOfMemoryError, UnsupportedError
+from corten._errors import (
+    BackendError,
+    CancelledError,
+    Error,
+    FileError,
+    InputError,
+    ModelError,
+    OutOfMemoryError,
+    TimedOutError,
+    UnsupportedError,
+)
 from corten._gemm import gemm
 from corten._model import Model, Port, Step, load
 
@@ -15,6 +25,8 @@ __version__ = VERSION
 
 __all__ = [
     "BackendError",
+    "Cancel",
+    "CancelledError",
     "DeviceArray",
     "Error",
     "FileError",
@@ -24,6 +36,7 @@ __all__ = [
     "OutOfMemoryError",
     "Port",
     "Step",
+    "TimedOutError",
     "UnsupportedError",
     "backends",
     "chess",

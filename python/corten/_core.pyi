@@ -7,10 +7,12 @@ from typing_extensions import Self, disjoint_base
 
 _EvaluationFields: TypeAlias = tuple[float, tuple[float, float, float] | None, float | None, list[tuple[str, float]]]
 _Report: TypeAlias = tuple[str, str]
+_OptionFields: TypeAlias = tuple[list[str], int | None, str, str | None]
 _PortFields: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None, tuple[float, int] | None]
 
 __all__ = [
     "VERSION",
+    "Cancel",
     "DeviceArray",
     "NativeBlas",
     "NativeModel",
@@ -61,6 +63,11 @@ def stop_profiling(model: NativeModel) -> NativeProfile: ...
 def survey(path: str, refusal: str) -> _Report: ...
 
 @final
+class Cancel:
+    def __new__(cls) -> Self: ...
+    def cancel(self) -> None: ...
+
+@final
 class NativeProfile:
     def report(self) -> _Report: ...
     def html(self) -> str: ...
@@ -97,10 +104,23 @@ class NativeBlas:
 @disjoint_base
 class NativeModel:
     def __new__(
-        cls, origin: str | bytes | tuple[NativeModel, str], backends: list[str], threads: int | None, precision: str
+        cls,
+        origin: str | bytes | tuple[NativeModel, str],
+        options: _OptionFields,
+        timeout: float | None = None,
+        cancel: Cancel | None = None,
     ) -> Self: ...
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
-    def run_to(self, names: Sequence[str], inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
+    def run(
+        self, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None, cancel: Cancel | None = None
+    ) -> dict[str, NDArray[Any]]: ...
+    def run_to(
+        self,
+        names: Sequence[str],
+        inputs: Mapping[str, ArrayLike],
+        *,
+        timeout: float | None = None,
+        cancel: Cancel | None = None,
+    ) -> dict[str, NDArray[Any]]: ...
     def reset(self) -> None: ...
     @property
     def is_stateful(self) -> bool: ...

@@ -26,7 +26,15 @@ class BackendError(Error):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """An allocation was refused."""
+    """An allocation was refused, by the system or by the model's limit."""
+
+
+class CancelledError(Error):
+    """A `corten.Cancel` stopped the call."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """The call's time was up."""
 
 
 # Tracebacks then show the names that users catch.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
 
-from corten._core import NativeModel
+from corten._core import Cancel, NativeModel
 from corten._errors import InputError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 class Model(NativeModel):
     """A model that `corten.load` opened. Any number of threads may run it at once."""
 
-    _options: tuple[list[str], int | None, str]
+    _options: tuple[list[str], int | None, str, str | None]
     _signature: tuple[Model, str] | None = None
 
     @cached_property
@@ -70,7 +70,7 @@ class Model(NativeModel):
         """The model as one of its `signatures` calls it. The two share their weights and their state."""
         if not isinstance(name, str):
             raise InputError(f"a signature's name must be a str, not {name!r}")
-        model = Model((self, name), *self._options)
+        model = Model((self, name), self._options)
         model._signature, model._options = (self, name), self._options
         return model
 
@@ -97,12 +97,17 @@ def load(
     backend: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = "cpu",
     threads: SupportsIndex | None = None,
     precision: Literal["exact", "f16", "bf16"] = "exact",
+    memory_limit: SupportsIndex | str | None = None,
+    *,
+    timeout: float | None = None,
+    cancel: Cancel | None = None,
 ) -> Model:
     """Opens a model, whose format is told from its content.
 
     `backend` is one of `corten.backends()` or a plug-in's path, or several in order of preference. `threads` defaults
     to CORTEN_THREADS, or else to the physical cores that the process may use. `precision` "exact" computes in the
-    model's own types.
+    model's own types. `memory_limit` is bytes, or a size such as "2GiB"; it defaults to CORTEN_MEMORY_LIMIT, or else to
+    what the system can spare. `timeout`, in seconds, and `cancel` stop the loading, and play no part in later calls.
     """
     if not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"expected a model's path or its bytes, got {type(path_or_bytes).__name__}")
@@ -113,11 +118,14 @@ def load(
         raise InputError(f"threads must be a positive integer or None, not {threads!r}")
     if not isinstance(precision, str):
         raise InputError(f'precision must be "exact", "f16" or "bf16", not {precision!r}')
+    if not isinstance(memory_limit, SupportsIndex | str | None):
+        raise InputError(f'memory_limit must be a whole number of bytes or a size such as "2GiB", not {memory_limit!r}')
 
     origin = os.fsdecode(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else bytes(path_or_bytes)
     backends = [name if isinstance(name, str) else os.path.abspath(name) for name in names]
-    options = backends, None if threads is None else int(threads), precision
-    model = Model(origin, *options)
+    limit = None if memory_limit is None else str(memory_limit)
+    options = backends, None if threads is None else int(threads), precision, limit
+    model = Model(origin, options, timeout, cancel)
     model._options = options
     return model
 

@@ -1,6 +1,7 @@
 /* Holds the library to its header. Run it in the folder where test_c_api.py has written the models. */
 
 #include <corten.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,7 +80,8 @@ static void results_outlive_the_bytes_the_input_and_the_model(void) {
     size_t length = fread(bytes, 1, sizeof bytes, file);
     fclose(file);
     corten_model *model;
-    EXPECT(!corten_model_load_bytes(bytes, length, &(corten_options){"reference, cpu", 1, "exact"}, &model));
+    corten_options options = {.backends = "reference, cpu", .threads = 1, .precision = "exact"};
+    EXPECT(!corten_model_load_bytes(bytes, length, &options, &model));
     memset(bytes, 0, sizeof bytes);
 
     int64_t number = 7;
@@ -167,6 +169,32 @@ static void bad_tensors_are_errors(void) {
     corten_model_free(model);
 }
 
+static void *request(void *cancel) {
+    corten_cancel_request(cancel);
+    return NULL;
+}
+
+static void calls_stop_and_memory_is_limited(void) {
+    corten_model *model = load("countdown.onnx"), *other;
+    corten_tensor endless = {"x", CORTEN_FLOAT32, 0, NULL, &(float){INFINITY}, 4}, brief = endless;
+    brief.data = A + 3;
+    corten_cancel *timeout = corten_cancel_new(0.05), *cancel = corten_cancel_new(INFINITY);
+    corten_results *results;
+    EXPECT(fails(corten_model_run_until(model, &endless, 1, timeout, &results), CORTEN_ERROR_TIMED_OUT, "50ms"));
+    EXPECT(!corten_model_run_until(model, &brief, 1, cancel, &results));
+    corten_results_free(results);
+    pthread_t thread;
+    EXPECT(!pthread_create(&thread, NULL, request, cancel));
+    EXPECT(fails(corten_model_run_until(model, &endless, 1, cancel, &results), CORTEN_ERROR_CANCELLED, "cancelled"));
+    EXPECT(!pthread_join(thread, NULL) && !results);
+
+    corten_options stopped = {.cancel = cancel}, small = {.memory_limit = 1 << 20};
+    EXPECT(fails(corten_model_load("countdown.onnx", &stopped, &other), CORTEN_ERROR_CANCELLED, "cancelled"));
+    EXPECT(!corten_model_load("countdown.onnx", &small, &other));
+    EXPECT(fails(corten_model_run(other, &endless, 1, &results), CORTEN_ERROR_MEMORY, "memory limit"));
+    corten_cancel_free(timeout), corten_cancel_free(cancel), corten_model_free(model), corten_model_free(other);
+}
+
 int main(void) {
     threads_share_a_model();
     a_saved_model_loads();
@@ -176,6 +204,7 @@ int main(void) {
     state_is_kept_until_reset();
     bad_models_are_errors();
     bad_tensors_are_errors();
+    calls_stop_and_memory_is_limited();
     printf("%s %s\n", corten_version(), corten_backends());
     return 0;
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from demanding import COUNTDOWN
 from flatbuffer_models import given, serialize
 from onnx import helper
 from test_tflite_graphs import accumulator, single
@@ -54,6 +55,7 @@ def test_the_library_keeps_the_headers_promises(prefix, tmp_path):
     codes = given(np.zeros(3, "int8"), scale=0.5, zero=-3)
     (tmp_path / "quantized.tflite").write_bytes(serialize(single("DEQUANTIZE", codes)))
     (tmp_path / "accumulator.tflite").write_bytes(accumulator())
+    (tmp_path / "countdown.onnx").write_bytes(COUNTDOWN)
 
     environment = os.environ | {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig", "LD_LIBRARY_PATH": f"{prefix}/lib"}
     flags = shlex.split(output("pkg-config", "--cflags", "--libs", f"corten = {corten.__version__}", env=environment))

@@ -31,7 +31,9 @@ typedef enum corten_status {
     CORTEN_ERROR_UNSUPPORTED = 3, /* the model uses something that Corten lacks */
     CORTEN_ERROR_INPUT = 4,       /* a wrong tensor, option or pointer */
     CORTEN_ERROR_BACKEND = 5,     /* a backend is missing or failed, or Corten has a bug */
-    CORTEN_ERROR_MEMORY = 6       /* an allocation was refused */
+    CORTEN_ERROR_MEMORY = 6,      /* an allocation was refused, by the system or by the model's limit */
+    CORTEN_ERROR_CANCELLED = 7,
+    CORTEN_ERROR_TIMED_OUT = 8
 } corten_status;
 
 /* For NULL these give CORTEN_OK and "". */
@@ -74,6 +76,16 @@ typedef struct corten_tensor {
     size_t bytes; /* exactly those of the type and shape */
 } corten_tensor;
 
+/* Stopping */
+
+typedef struct corten_cancel corten_cancel;
+
+/* Stops the calls that it is given to, so many seconds from now or when it is asked to. INFINITY is no timeout. */
+corten_cancel *corten_cancel_new(double seconds);
+/* Stops those calls, and all later ones. Any thread may ask, and so may a signal's handler. */
+void corten_cancel_request(const corten_cancel *cancel);
+void corten_cancel_free(corten_cancel *cancel);
+
 /* Models */
 
 typedef struct corten_model corten_model;
@@ -83,6 +95,8 @@ typedef struct corten_options {
     const char *backends;  /* in order of preference, as in "cuda,cpu"; the default is "cpu" */
     size_t threads;        /* the default is CORTEN_THREADS, or else the physical cores that the process may use */
     const char *precision; /* "exact", the default, or "f16" or "bf16" */
+    size_t memory_limit;   /* in bytes; the default is CORTEN_MEMORY_LIMIT, or else what the system can spare */
+    const corten_cancel *cancel; /* stops the loading; the model does not keep it */
 } corten_options;
 
 /* Opens a file of any format that Corten reads. `options` may be NULL. On failure, `*model` is NULL. */
@@ -134,6 +148,10 @@ typedef struct corten_results corten_results;
  * memory with them or with a later call, and may outlive the model. On failure, `*results` is NULL. */
 corten_error *corten_model_run(const corten_model *model, const corten_tensor *inputs, size_t input_count,
                                corten_results **results);
+
+/* The same, unless `cancel` stops it. The model can then be run again, and its state is as it was before. */
+corten_error *corten_model_run_until(const corten_model *model, const corten_tensor *inputs, size_t input_count,
+                                     const corten_cancel *cancel, corten_results **results);
 
 /* The results are in the model's output order. The tensors of a sequence "y" are "y[0]", "y[1]" and so on. */
 size_t corten_results_count(const corten_results *results);

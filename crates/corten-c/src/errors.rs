@@ -21,6 +21,8 @@ pub fn attempt(work: impl FnOnce() -> Result<()>) -> Outcome {
         ErrorKind::Unsupported => 3,
         ErrorKind::Input => 4,
         ErrorKind::Memory => 6,
+        ErrorKind::Cancelled => 7,
+        ErrorKind::TimedOut => 8,
         _ => 5,
     };
     Some(Box::new(Failure { status, message: c_string(error) }))

@@ -2,6 +2,7 @@
 //!
 //! Through `corten-compat`, the same library is a TFLite delegate and a stand-in for ONNX Runtime.
 
+mod cancel;
 mod errors;
 mod model;
 mod run;

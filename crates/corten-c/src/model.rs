@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_char};
 use std::ptr;
 
-use corten::{Buffer, Model, Options, Port, Result};
+use corten::{Buffer, Cancel, Model, Options, Port, Result};
 use corten_compat::ffi::{Array, Count, In, Out, Text, axes, c_string, dtype_code, release};
 
+use crate::cancel;
 use crate::errors::{Outcome, attempt};
 
 #[repr(C)]
@@ -13,11 +14,13 @@ struct RawOptions {
     backends: Text,
     threads: usize,
     precision: Text,
+    memory_limit: usize,
+    cancel: In<Cancel>,
 }
 
-fn options(given: &In<RawOptions>) -> Result<Options> {
+fn with_options(given: &In<RawOptions>, load: impl FnOnce(&Options) -> Result<Model>) -> Result<Model> {
     let mut options = Options::default();
-    let Some(given) = given.optional() else { return Ok(options) };
+    let Some(given) = given.optional() else { return load(&options) };
     if let Some(names) = given.backends.optional() {
         options = options.with_backends(names.split(',').map(str::trim));
     }
@@ -25,7 +28,8 @@ fn options(given: &In<RawOptions>) -> Result<Options> {
         options.precision = precision.parse()?;
     }
     options.threads = Some(given.threads).filter(|&threads| threads > 0);
-    Ok(options)
+    options.memory_limit = Some(given.memory_limit).filter(|&bytes| bytes > 0);
+    cancel::during(given.cancel.optional(), || load(&options))
 }
 
 /// `corten_port`, then what that points into.
@@ -83,7 +87,7 @@ fn give(out: Out<Option<Box<Loaded>>>, open: impl FnOnce() -> Result<Model>) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn corten_model_load(path: Text, given: In<RawOptions>, out: Out<Option<Box<Loaded>>>) -> Outcome {
-    give(out, || Model::load(path.path()?, &options(&given)?))
+    give(out, || with_options(&given, |options| Model::load(path.path()?, options)))
 }
 
 #[unsafe(no_mangle)]
@@ -93,7 +97,7 @@ extern "C" fn corten_model_load_bytes(
     given: In<RawOptions>,
     out: Out<Option<Box<Loaded>>>,
 ) -> Outcome {
-    give(out, || Model::from_bytes(Buffer::copy_of(data.get(len)?)?, &options(&given)?))
+    give(out, || with_options(&given, |options| Model::from_bytes(Buffer::copy_of(data.get(len)?)?, options)))
 }
 
 #[unsafe(no_mangle)]

@@ -3,10 +3,11 @@
 use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 
-use corten::{Buffer, Result, Tensor};
+use corten::{Buffer, Cancel, Result, Tensor};
 use corten_compat::ffi::{self, Array, Borrowed, Count, In, Out, Text, c_string, dtype_code};
 use corten_ir::ensure;
 
+use crate::cancel;
 use crate::errors::{Outcome, attempt};
 use crate::model::Loaded;
 
@@ -61,6 +62,27 @@ extern "C" fn corten_model_run(
     count: Count,
     out: Out<Option<Box<Results>>>,
 ) -> Outcome {
+    run(loaded, inputs, count, None, out)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn corten_model_run_until(
+    loaded: In<Loaded>,
+    inputs: Array<Input>,
+    count: Count,
+    cancel: In<Cancel>,
+    out: Out<Option<Box<Results>>>,
+) -> Outcome {
+    run(loaded, inputs, count, cancel.optional(), out)
+}
+
+fn run(
+    loaded: In<Loaded>,
+    inputs: Array<Input>,
+    count: Count,
+    cancel: Option<&Cancel>,
+    out: Out<Option<Box<Results>>>,
+) -> Outcome {
     let run = || {
         let mut tensors = Vec::new();
         for input in inputs.get(count)? {
@@ -71,7 +93,7 @@ extern "C" fn corten_model_run(
         let names = Vec::from_iter(outputs.iter().map(|(name, _)| c_string(name)));
         names.into_iter().zip(outputs.into_tensors()).map(|(name, tensor)| Output::new(name, tensor)).collect()
     };
-    attempt(|| out.give(run))
+    attempt(|| out.give(|| cancel::during(cancel, run)))
 }
 
 #[unsafe(no_mangle)]

@@ -29,9 +29,10 @@ mod tune_gemm;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use corten::Result;
+use corten::{Cancel, Result};
 use corten_ir::bail;
 use corten_tools::{doctor, text};
 use serde::Serialize;
@@ -46,6 +47,17 @@ struct Arguments {
     /// Print the results as JSON
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+
+    /// Fail if the command is not done after so long
+    #[arg(long, global = true, display_order = 100, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected seconds, such as 2.5")
 }
 
 #[derive(Subcommand)]
@@ -79,16 +91,16 @@ enum Command {
 
 /// Carries out the arguments that follow the program's name. Returns 0, 1 for a failure, or 2 for wrong usage.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { command, json } = match Arguments::try_parse_from(std::iter::once("corten".into()).chain(arguments))
-    {
-        Ok(arguments) => arguments,
-        Err(usage) => {
-            let _ = usage.print();
-            return usage.exit_code() as u8;
-        }
-    };
+    let Arguments { command, json, timeout } =
+        match Arguments::try_parse_from(std::iter::once("corten".into()).chain(arguments)) {
+            Ok(arguments) => arguments,
+            Err(usage) => {
+                let _ = usage.print();
+                return usage.exit_code() as u8;
+            }
+        };
     let mut passed = true;
-    let outcome = match command {
+    let outcome = timeout.map_or_else(Cancel::new, Cancel::after).during(|| match command {
         Command::Run(command) => print(command.execute(), json),
         Command::Bench(command) => print(command.execute(), json),
         Command::Inspect(command) => print(command.execute(), json),
@@ -111,7 +123,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Convert(command) => print(command.execute(), json),
         #[cfg(feature = "lc0")]
         Command::Chess(command) => print(command.execute(json), json),
-    };
+    });
     let Err(error) = outcome else { return u8::from(!passed) };
     let lines: Vec<String> = error.to_string().lines().map(text::printable).collect();
     let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));

@@ -27,12 +27,16 @@ pub(crate) struct ModelArgs {
     /// exact (the types that the model declares), f16 or bf16
     #[arg(short, long, default_value_t, help_heading = "Engine")]
     precision: Precision,
+
+    /// Such as 500MB or 2GiB [default: CORTEN_MEMORY_LIMIT, or what the system can spare]
+    #[arg(long, value_name = "SIZE", value_parser = Options::parse_size, help_heading = "Engine")]
+    memory_limit: Option<usize>,
 }
 
 impl ModelArgs {
     pub fn options(&self) -> Options {
         let mut options = Options::default().with_backends(&self.backend).with_precision(self.precision);
-        options.threads = self.threads;
+        (options.threads, options.memory_limit) = (self.threads, self.memory_limit);
         options
     }
 

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
+use corten_host::Lock;
 use corten_ir::{Fingerprint, Result};
-use parking_lot::Mutex;
 
 /// Prepared weights that a model's plans share. An entry lives as long as some plan uses it.
 #[derive(Default)]
-pub struct WeightCache(Mutex<HashMap<Fingerprint, Weak<dyn Any + Send + Sync>>>);
+pub struct WeightCache(Lock<HashMap<Fingerprint, Weak<dyn Any + Send + Sync>>>);
 
 impl WeightCache {
     /// `key` names the constant, by its node's fingerprint, and whatever else shapes the prepared form.
@@ -24,6 +24,7 @@ impl WeightCache {
         if let Some(prepared) = known.and_then(|entry| entry.downcast().ok()) {
             return Ok(prepared);
         }
+        corten_host::check()?;
         let prepared = Arc::new(prepare()?);
         let mut entries = self.0.lock();
         if entries.len() == entries.capacity() {
@@ -36,13 +37,13 @@ impl WeightCache {
 
 /// The few most recently used items, newest first.
 pub struct Recent<T> {
-    items: Mutex<Vec<Arc<T>>>,
+    items: Lock<Vec<Arc<T>>>,
     capacity: usize,
 }
 
 impl<T> Recent<T> {
     pub fn new(capacity: usize) -> Self {
-        Self { items: Mutex::default(), capacity }
+        Self { items: Lock::default(), capacity }
     }
 
     /// The newest item that is `wanted`. Finding it counts as using it.

@@ -80,6 +80,7 @@ impl Plan {
         let ends = reads.chain([(graph.call_symbols().len(), None)]);
         let mut stages: Vec<Stage> = ends.map(|(symbols, read)| Stage { symbols, read, ..Stage::default() }).collect();
         for (index, part) in partition.parts.iter().enumerate() {
+            corten_host::check()?;
             let ((piece, inputs), backend) = (partition.extract(graph, index)?, backends[part.backend].clone());
             let stage = &mut stages[part.stage];
             let program = backend.compile(&piece)?;
@@ -143,7 +144,10 @@ impl Plan {
             if index > 0 && !stage.accepts(&symbols) {
                 return Ok(Err(Diverged(symbols.into_owned())));
             }
-            for segment in &stage.segments {
+            for (position, segment) in stage.segments.iter().enumerate() {
+                if index + position > 0 {
+                    corten_host::check()?;
+                }
                 let inputs = fetch(&slots, &segment.inputs);
                 if !segment.backend.takes_device_memory() {
                     inputs.iter().try_for_each(|input| input.memory().fetch())?;

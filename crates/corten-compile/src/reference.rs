@@ -68,6 +68,7 @@ impl Loops {
                 Action::Recall(tensor) => Tensor::clone(tensor),
                 Action::Evaluate { node, .. } if let Op::Input(number) = node.op => inputs[number].clone(),
                 Action::Evaluate { node, last_reads } => {
+                    corten_host::check()?;
                     let operands: Vec<Tensor> = node.inputs.iter().map(|input| live[input].clone()).collect();
                     last_reads.iter().for_each(|input| drop(live.remove(input)));
                     let result = reference::evaluate(node, &operands, symbols);

@@ -6,15 +6,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use corten_host::Lock;
 use corten_ir::{Buffer, Home, Result};
-use parking_lot::Mutex;
 
 /// The allocator does well below this many bytes.
 const SMALLEST: usize = 4096;
 
 /// Holds at most as many bytes as the latest call's results took.
 #[derive(Default)]
-pub struct Spares(Mutex<Shelf>);
+pub struct Spares(Lock<Shelf>);
 
 #[derive(Default)]
 struct Shelf {

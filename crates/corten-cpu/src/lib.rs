@@ -19,8 +19,8 @@ mod table;
 use std::sync::Arc;
 
 use corten_compile::{Backend, Precision, Program, WeightCache};
+use corten_host::{Claim, Lock};
 use corten_ir::{Graph, Result, Value, error};
-use parking_lot::Mutex;
 
 use crate::lowering::Lowering;
 use crate::pages::{Pages, Slab};
@@ -111,7 +111,7 @@ struct Shared {
     weights: WeightCache,
     slab: Slab,
     /// Arenas that no run is using. There are as many as runs have overlapped.
-    idle_arenas: Mutex<Vec<Pages>>,
+    idle_arenas: Lock<Vec<Pages>>,
 }
 
 impl Shared {
@@ -119,15 +119,21 @@ impl Shared {
     fn with_arena(&self, bytes: usize, work: impl FnOnce(Ptr<u8>) -> Result<()>) -> Result<()> {
         let idle = self.idle_arenas.lock().pop().filter(|arena| arena.len() >= bytes);
         let arena = idle.map_or_else(|| self.new_arena(bytes), Ok)?;
-        let outcome = work(arena.start());
+        let outcome = arena.claim_first(bytes).and_then(|()| work(arena.start()));
         self.idle_arenas.lock().push(arena);
+        self.slab.count_run();
         outcome
     }
 
     fn new_arena(&self, bytes: usize) -> Result<Pages> {
+        // Those that earlier calls left may be all that stands in the way.
+        let claim = Claim::new(bytes).or_else(|_| {
+            self.idle_arenas.lock().clear();
+            Claim::new(bytes)
+        })?;
         // Untouched pages cost nothing, and spare the next longer input a new arena.
-        let arena = Pages::new(bytes.saturating_mul(2)).or_else(|_| Pages::new(bytes))?;
-        self.slab.promote_later(arena.first(bytes));
+        let arena = Pages::reserve(bytes.saturating_mul(2)).or_else(|_| Pages::reserve(bytes))?.with_claim(claim);
+        self.slab.promote_later(&arena, bytes);
         Ok(arena)
     }
 }

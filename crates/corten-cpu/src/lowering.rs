@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use corten_compile::{Tally, Uses, Work};
+use corten_host::{Depth, with_stack};
 use corten_ir::{Buffer, DType, Dim, Graph, Layout, Op, Result, Value};
 
 use crate::Shared;
@@ -65,6 +66,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
             let computes = !graph[value].is_constant && !matches!(graph[value].op, Op::Input(_) | Op::View(_));
             // A value that its one user may fuse is left until that user asks for it, if it does.
             if computes && self.uses.is_needed(value) && !kernels::may_fuse_into_user(&self, value) {
+                corten_host::tick()?;
                 self.compute(value)?;
             }
         }
@@ -85,7 +87,8 @@ impl<'a, S: Simd> Lowering<'a, S> {
     /// Adds the steps that compute `value`, unless that has been done.
     pub fn compute(&mut self, value: Value) -> Result<()> {
         let outer = self.goal.replace(value);
-        let outcome = if self.is_done(value) { Ok(()) } else { kernels::lower(self, value) };
+        let outcome =
+            if self.is_done(value) { Ok(()) } else { with_stack(Depth::Planning, || kernels::lower(self, value)) };
         self.goal = outer;
         outcome
     }
@@ -203,7 +206,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
         if let Some((whole, number)) =
             placement::holder(graph, &self.uses, value).filter(|_| !self.homes.contains_key(&value))
         {
-            let Operand { store, layout } = self.room(whole);
+            let Operand { store, layout } = with_stack(Depth::Planning, || self.room(whole));
             let place = Operand { store, layout: placement::slot(graph, whole, &layout, number, &ty.shape) };
             if fit(&place.layout).is_some() && self.claim(&place) {
                 self.places.insert(value, place.clone());

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use corten_host::Lock;
 use corten_ir::{Result, Tensor};
-use parking_lot::Mutex;
 
 use crate::pages::Pages;
 
@@ -16,7 +16,7 @@ pub(crate) struct Table {
     pub pages: Arc<Pages>,
     source: Tensor,
     is_loaded: Vec<AtomicBool>,
-    loading: Mutex<()>,
+    loading: Lock<()>,
 }
 
 impl Table {
@@ -26,7 +26,7 @@ impl Table {
     pub fn new(source: Tensor) -> Result<Self> {
         let len = source.len() * source.dtype().size();
         let is_loaded = (0..len.div_ceil(BLOCK)).map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { pages: Arc::new(Pages::new(len)?), source, is_loaded, loading: Mutex::new(()) })
+        Ok(Self { pages: Arc::new(Pages::reserve(len)?), source, is_loaded, loading: Lock::default() })
     }
 
     /// Makes these bytes of the pages ready to read.
@@ -42,6 +42,7 @@ impl Table {
         let _alone = self.loading.lock();
         for block in blocks.filter(|&block| !self.is_loaded[block].load(Ordering::Relaxed)) {
             let (start, len) = (block * BLOCK, BLOCK.min(self.pages.len() - block * BLOCK));
+            self.pages.claim_more(len)?;
             // SAFETY: the block lies inside the pages. Nothing reads it until it is loaded, or writes it without the lock.
             let room = unsafe { std::slice::from_raw_parts_mut(self.pages.start::<u8>().add(start).span(len), len) };
             self.source.read_into(start, room)?;

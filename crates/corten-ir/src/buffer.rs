@@ -5,7 +5,7 @@ use alloc::sync::Weak;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use crate::{Result, error};
+use crate::{Result, error, host};
 
 /// A zero-initialised allocation that starts on a cache line.
 pub struct Buffer {
@@ -33,9 +33,12 @@ impl Buffer {
         let refused = || error!(Memory, "cannot allocate {len} bytes");
         // Aligning by hand lets the allocator hand out untouched zero pages; asked to align, it writes every byte.
         let layout = Layout::array::<u8>(len.saturating_add(Self::ALIGNMENT)).map_err(|_| refused())?;
+        host::allocating(len)?;
         // SAFETY: the layout's size is at least `ALIGNMENT`, so it is not zero.
         let allocation = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or_else(refused)?;
-        Ok(Self { allocation, layout, len, home: None })
+        let mut buffer = Self { allocation, layout, len, home: None };
+        buffer.set_len(len);
+        Ok(buffer)
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -53,6 +56,8 @@ impl Buffer {
     pub fn set_len(&mut self, len: usize) {
         assert!(len <= self.capacity());
         self.len = len;
+        host::guards::forbid(self.allocation.as_ptr(), self.layout.size());
+        host::guards::allow(self.start(), len);
     }
 
     /// When it is dropped, the buffer goes to `home`, if that still exists.
@@ -86,6 +91,7 @@ impl Drop for Buffer {
         if let Some(home) = self.home.as_ref().and_then(Weak::upgrade) {
             return home.take_back(Self { home: None, ..*self });
         }
+        host::freed(self.capacity());
         // SAFETY: `zeroed` made this allocation with this layout.
         unsafe { dealloc(self.allocation.as_ptr(), self.layout) }
     }

@@ -19,8 +19,12 @@ pub enum ErrorKind {
     Input,
     /// A backend is missing or failed.
     Backend,
-    /// An allocation was refused.
+    /// An allocation was refused, by the system or by the model's limit.
     Memory,
+    /// The caller stopped the call.
+    Cancelled,
+    /// The call's time was up.
+    TimedOut,
     /// Lowering needs a tensor's contents, and no call has supplied them yet.
     NeedsData,
 }

@@ -20,6 +20,7 @@ mod fingerprint;
 mod formula;
 mod graph;
 mod guards;
+mod host;
 mod item;
 mod layout;
 pub mod limits;

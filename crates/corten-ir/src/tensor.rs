@@ -9,7 +9,7 @@ use core::hash::{Hash, Hasher};
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{Buffer, DType, Element, Result, Scalar, ensure, error, fallible, limits};
+use crate::{Buffer, DType, Element, Result, Scalar, ensure, error, fallible, host, limits};
 
 /// Bytes that tensors can point into: an allocation, a mapped file, a caller's array.
 pub trait Memory: Any + Send + Sync {
@@ -122,8 +122,7 @@ impl Tensor {
     /// A tensor whose element at each row-major position is `element(position)`, cast to `dtype`.
     pub fn from_fn(dtype: DType, shape: &[usize], mut element: impl FnMut(usize) -> Scalar) -> Result<Self> {
         Self::filled(dtype, shape, |bytes| {
-            (0..bytes.len() / dtype.size()).for_each(|index| element(index).store(dtype, bytes, index));
-            Ok(())
+            host::each(bytes.len() / dtype.size(), |index| element(index).store(dtype, bytes, index))
         })
     }
 

@@ -1,17 +1,20 @@
 //! Turns whatever goes wrong in the engine into a subclass of `corten.Error`.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use corten::ErrorKind;
+use corten_compat::ffi::guarded;
 use pyo3::import_exception;
 use pyo3::prelude::*;
 
+use crate::stopping::{handles_signals, with_signals};
+
 import_exception!(corten._errors, Error);
 import_exception!(corten._errors, BackendError);
+import_exception!(corten._errors, CancelledError);
 import_exception!(corten._errors, FileError);
 import_exception!(corten._errors, InputError);
 import_exception!(corten._errors, ModelError);
 import_exception!(corten._errors, OutOfMemoryError);
+import_exception!(corten._errors, TimedOutError);
 import_exception!(corten._errors, UnsupportedError);
 
 pub(crate) fn raise(error: corten::Error) -> PyErr {
@@ -23,18 +26,15 @@ pub(crate) fn raise(error: corten::Error) -> PyErr {
         ErrorKind::Input => InputError::new_err(message),
         ErrorKind::Backend => BackendError::new_err(message),
         ErrorKind::Memory => OutOfMemoryError::new_err(message),
+        ErrorKind::Cancelled => CancelledError::new_err(message),
+        ErrorKind::TimedOut => TimedOutError::new_err(message),
         _ => Error::new_err(message),
     }
 }
 
-/// Does the engine's `work` while other Python threads run.
+/// Does the engine's `work` while other Python threads run, and Ctrl-C can stop it.
 pub(crate) fn detached<T: Send>(py: Python, work: impl FnOnce() -> corten::Result<T> + Send) -> PyResult<T> {
     // PyO3 would raise a panic as a `BaseException`, which takes a whole server down past its `except Exception`.
-    match py.detach(|| catch_unwind(AssertUnwindSafe(work))) {
-        Ok(result) => result.map_err(raise),
-        Err(panic) => {
-            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            Err(Error::new_err(format!("a bug in Corten: {}", message.unwrap_or("it panicked"))))
-        }
-    }
+    let (work, is_main) = (|| guarded(work), handles_signals(py)?);
+    py.detach(|| if is_main { with_signals(work) } else { Ok(work()) })?.map_err(raise)
 }

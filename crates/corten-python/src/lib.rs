@@ -11,6 +11,7 @@ mod compat;
 mod dlpack;
 mod errors;
 mod model;
+mod stopping;
 mod tools;
 
 #[pyo3::pymodule]
@@ -27,6 +28,8 @@ mod _core {
     use crate::dlpack::DeviceArray;
     #[pymodule_export]
     use crate::model::NativeModel;
+    #[pymodule_export]
+    use crate::stopping::Cancel;
     #[pymodule_export]
     use crate::tools::{
         NativeProfile, accuracy, compare, doctor, inspect, make_inputs, profile, read_labels, start_profiling,

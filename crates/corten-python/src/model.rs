@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyMapping, PyString, PyTuple};
 use crate::arrays::{self, Owned};
 use crate::dlpack::DeviceArray;
 use crate::errors::{InputError, detached};
+use crate::stopping::Stops;
 
 #[pyclass(frozen, subclass, module = "corten._core")]
 pub(crate) struct NativeModel {
@@ -59,24 +60,27 @@ impl Delivery {
 /// A name, the name of a type, a shape, and a scale and zero point.
 type PortFields<'a, 'py> = (&'a str, &'static str, Option<Bound<'py, PyTuple>>, Option<(f64, i64)>);
 
+/// The backends, the threads, the precision and the memory limit.
+type OptionFields = (Vec<String>, Option<usize>, String, Option<String>);
+
+/// An argument that is checked here, to raise Corten's own error.
+type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
 #[pymethods]
 impl NativeModel {
     #[new]
-    fn new(
-        py: Python,
-        origin: Origin,
-        backends: Vec<String>,
-        threads: Option<usize>,
-        precision: &str,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (origin, options, timeout=None, cancel=None))]
+    fn new(py: Python, origin: Origin, options: OptionFields, timeout: Given, cancel: Given) -> PyResult<Self> {
+        let ((backends, threads, precision, memory_limit), stops) = (options, Stops::new(timeout, cancel)?);
         let model = detached(py, || {
             let mut options = Options::default().with_backends(backends).with_precision(precision.parse()?);
             options.threads = threads;
-            match origin {
+            options.memory_limit = memory_limit.as_deref().map(Options::parse_size).transpose()?;
+            stops.during(|| match origin {
                 Origin::Bytes(bytes) => Model::from_bytes(BytesMemory(bytes), &options),
                 Origin::Signature(whole, name) => whole.get().model.signature(&name),
                 Origin::Path(path) => Model::load(path, &options),
-            }
+            })
         })?;
         let output_names = model.outputs().iter().map(|port| PyString::intern(py, &port.name).unbind()).collect();
         Ok(Self { model, output_names })
@@ -85,19 +89,27 @@ impl NativeModel {
     /// Runs the model on a mapping of input names to arrays.
     ///
     /// Returns a dict in the model's output order. Its arrays are writable and belong to the caller. A sequence is a
-    /// list of arrays, and an absent optional is None.
-    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
-        self.call(inputs, None)
+    /// list of arrays, and an absent optional is None. The call stops after `timeout` seconds, or when `cancel` says so.
+    #[pyo3(signature = (inputs, *, timeout=None, cancel=None))]
+    fn run<'py>(&self, inputs: &Bound<'py, PyAny>, timeout: Given, cancel: Given) -> PyResult<Bound<'py, PyDict>> {
+        self.call(inputs, None, &Stops::new(timeout, cancel)?)
     }
 
     /// As `run`, but returns the tensors with these names, which may be any that the model's operators compute.
-    fn run_to<'py>(&self, names: Vec<String>, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
-        self.call(inputs, Some(&names))
+    #[pyo3(signature = (names, inputs, *, timeout=None, cancel=None))]
+    fn run_to<'py>(
+        &self,
+        names: Vec<String>,
+        inputs: &Bound<'py, PyAny>,
+        timeout: Given,
+        cancel: Given,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        self.call(inputs, Some(&names), &Stops::new(timeout, cancel)?)
     }
 
     /// Makes a stateful model forget its earlier calls.
-    fn reset(&self, py: Python) {
-        py.detach(|| self.model.reset());
+    fn reset(&self) {
+        self.model.reset();
     }
 
     /// Whether the model remembers anything from one call to the next.
@@ -149,7 +161,12 @@ impl NativeModel {
 }
 
 impl NativeModel {
-    fn call<'py>(&self, inputs: &Bound<'py, PyAny>, wanted: Option<&[String]>) -> PyResult<Bound<'py, PyDict>> {
+    fn call<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        wanted: Option<&[String]>,
+        stops: &Stops,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let (py, inputs) = (inputs.py(), self.as_dict(inputs)?);
         let mut tensors = Vec::with_capacity(inputs.len());
         for (name, value) in inputs {
@@ -161,10 +178,10 @@ impl NativeModel {
         // The last reference to each array stays here: dropped without the GIL, it would go through a locked queue.
         let results: Vec<Item<Delivery>> = detached(py, || {
             let named = tensors.iter().map(|(name, tensor)| (&**name, tensor.clone()));
-            let outputs = match wanted {
+            let outputs = stops.during(|| match wanted {
                 Some(names) => self.model.run_to(names, named),
                 None => self.model.run(named),
-            }?;
+            })?;
             outputs.into_items().into_iter().map(|item| item.try_map(Delivery::new)).collect()
         })?;
         let named = PyDict::new(py);

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use corten_compile::{Backend, Gemm, Plan, Precision, Recent, RowGemm};
 #[cfg(feature = "gpu")]
 use corten_gpu::{Gpu, gemm::Multiplier};
+use corten_host::{Budget, Depth, with_stack};
 use corten_ir::{DType, Dim, Element, Formula, Graph, Result, Tensor, Type, dims, ensure, error};
 
-use crate::{Options, planner};
+use crate::{Options, guest, planner};
 
 const PLANS_KEPT: usize = 32;
 
 /// Multiplies matrices of `float32`, `float64` or `float16`. It keeps its kernels, and threads may share it.
-pub struct Blas(Engine);
+pub struct Blas(Engine, Arc<Budget>);
 
 /// A product, its type and the lengths of its buffers.
 type Key = (RowGemm, DType, Vec<usize>);
@@ -29,12 +30,12 @@ impl Blas {
     pub fn open(options: &Options) -> Result<Self> {
         #[cfg(feature = "gpu")]
         if let Some(name) = options.backends.first().filter(|name| Gpu::is_named(name)) {
-            return Ok(Self(Engine::Gpu(Box::new(Multiplier::open(name)?))));
+            return Ok(Self(Engine::Gpu(Box::new(Multiplier::open(name)?)), options.budget()?));
         }
-        Ok(Self(Engine::Planned(
-            options.clone().with_precision(Precision::Exact).open_backends()?,
-            Recent::new(PLANS_KEPT),
-        )))
+        Ok(Self(
+            Engine::Planned(options.clone().with_precision(Precision::Exact).open_backends()?, Recent::new(PLANS_KEPT)),
+            options.budget()?,
+        ))
     }
 
     /// Changes the matrices in `c`, and nothing between them. The tensors are buffers, whose shapes play no part.
@@ -67,20 +68,18 @@ impl Blas {
         let buffers = gemm.arrange([Some(a), Some(b), c]).into_iter().flatten();
         let buffers: Vec<Tensor> =
             buffers.map(|buffer| buffer.reinterpret(dtype, &[buffer.len()])).collect::<Result<_>>()?;
-        match &self.0 {
+        guest::enter(&self.1, Depth::Running, || match &self.0 {
             #[cfg(feature = "gpu")]
             Engine::Gpu(multiplier) => multiplier.product(&gemm, &buffers),
             Engine::Planned(backends, plans) => {
                 let key = (gemm, dtype, buffers.iter().map(Tensor::len).collect());
-                let new = || {
-                    Ok(plans
-                        .insert((key.clone(), planner::compile(&graph(&gemm, &buffers)?, buffers.len(), backends)?)))
-                };
+                let compile = || planner::compile(&graph(&gemm, &buffers)?, buffers.len(), backends);
+                let new = || with_stack(Depth::Planning, compile).map(|plan| plans.insert((key.clone(), plan)));
                 let plan = plans.find(|known| known.0 == key).map_or_else(new, Ok)?;
                 let results = plan.1.run(&[], &buffers)?.ok().and_then(|mut results| results.pop());
                 results.ok_or_else(|| error!(Backend, "the product has no result"))
             }
-        }
+        })
     }
 }
 

@@ -17,6 +17,7 @@ mod blas;
 pub mod chess;
 #[cfg(any(feature = "micro", feature = "tosa"))]
 mod export;
+mod guest;
 mod inputs;
 mod layers;
 mod lineage;
@@ -30,6 +31,7 @@ mod outputs;
 mod planner;
 mod recording;
 mod saved;
+mod stamp;
 #[cfg(feature = "gpu")]
 mod tuning;
 #[doc(hidden)]
@@ -45,6 +47,7 @@ pub use corten_gpu::gemm::QueueBlas;
 pub use corten_gpu::gemm::{GemmLaunch, GemmProgress, GemmSource, GemmTrial, Multiplier as GemmTuner, TunedGemm};
 #[cfg(feature = "gpu")]
 pub use corten_gpu::{Tuned, TunedKernel};
+pub use corten_host::Cancel;
 pub use corten_ir::{
     Buffer, DType, Element, Error, ErrorKind, Extent, Item, Memory, Port, Quantization, Result, Scalar, Tensor,
 };

@@ -6,21 +6,17 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use corten_ir::{Memory, Result, ensure, error};
 use memmap2::Mmap;
+
+use crate::stamp::Stamp;
 
 struct MappedFile {
     map: Mmap,
     file: File,
     path: PathBuf,
-    stamp: Option<(u64, SystemTime)>,
-}
-
-fn stamp(file: &File) -> Option<(u64, SystemTime)> {
-    let metadata = file.metadata().ok()?;
-    Some((metadata.len(), metadata.modified().ok()?))
+    stamp: Stamp,
 }
 
 /// A model keeps its files, to be saved. Up to this size, a copy is cheaper than a mapping and an open file.
@@ -37,10 +33,11 @@ pub(crate) fn open(path: &Path) -> Result<Arc<dyn Memory>> {
             file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;
             return Ok(Arc::new(bytes));
         }
+        let stamp = Stamp::of(&file, path)?;
         // SAFETY: the mapping is read-only, and after parsing it is read only once `check_unchanged` has passed. No
         // process can rule out another writing to the file between that check and the read.
         let map = unsafe { Mmap::map(&file) }?;
-        Ok(Arc::new(MappedFile { map, stamp: stamp(&file), file, path: path.to_owned() }))
+        Ok(Arc::new(MappedFile { map, stamp, file, path: path.to_owned() }))
     };
     open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))
 }
@@ -52,7 +49,7 @@ impl Memory for MappedFile {
 
     fn check_unchanged(&self) -> Result<()> {
         let path = self.path.display();
-        ensure!(stamp(&self.file) == self.stamp, Io, "{path} was overwritten while in use: load the model again");
+        ensure!(self.stamp.still_fits(&self.file), Io, "{path} was overwritten while in use: load the model again");
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use corten_compile::{Backend, Precision, Reference};
 use corten_cpu::InstructionSet;
 #[cfg(feature = "gpu")]
 use corten_gpu::Gpu;
+use corten_host::Budget;
 use corten_ir::{Result, bail, ensure, error};
 #[cfg(feature = "plugins")]
 use corten_plugin::Plugin;
@@ -21,11 +22,14 @@ pub struct Options {
     /// `None` means `CORTEN_THREADS`, or else one per physical core that the process may use.
     pub threads: Option<usize>,
     pub precision: Precision,
+    /// The most bytes for the packed weights, the working memory and one call's results. `None` means
+    /// `CORTEN_MEMORY_LIMIT`, if that is set. In any case, a call takes no more than the system can spare.
+    pub memory_limit: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { backends: vec![CPU.to_owned()], threads: None, precision: Precision::Exact }
+        Self { backends: vec![CPU.to_owned()], threads: None, precision: Precision::Exact, memory_limit: None }
     }
 }
 
@@ -52,6 +56,10 @@ pub fn instruction_sets() -> Vec<&'static str> {
     Vec::new()
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|text| !text.trim().is_empty())
+}
+
 impl Options {
     const MOST_THREADS: usize = 1024;
 
@@ -67,10 +75,26 @@ impl Options {
         Self { precision, ..self }
     }
 
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// The bytes in a size as people write it, such as `500MB` or `1.5 GiB`.
+    pub fn parse_size(text: &str) -> Result<usize> {
+        let bytes = parse_size::parse_size(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
+        bytes.ok_or_else(|| error!(Input, "{text:?} is not a size, such as 500MB or 2GiB"))
+    }
+
+    pub(crate) fn budget(&self) -> Result<Arc<Budget>> {
+        const VARIABLE: &str = "CORTEN_MEMORY_LIMIT";
+        let from_environment = || variable(VARIABLE).map(|text| Self::parse_size(&text));
+        let limit = self.memory_limit.map(Ok).or_else(from_environment).transpose();
+        limit.map(Budget::new).map_err(|error| error.within(VARIABLE))
+    }
+
     /// The number of threads that the CPU backend will use.
     pub fn thread_count(&self) -> Result<usize> {
-        let from_environment = std::env::var("CORTEN_THREADS").ok().filter(|text| !text.trim().is_empty());
-        let threads = match (self.threads, from_environment) {
+        let threads = match (self.threads, variable("CORTEN_THREADS")) {
             (Some(threads), _) => threads,
             (None, Some(text)) => {
                 text.trim().parse().map_err(|_| error!(Input, "CORTEN_THREADS is {text:?}, not a number"))?
@@ -84,7 +108,7 @@ impl Options {
 
     /// Fails as loading a model with these options would: if a backend is missing, for one.
     pub fn check(&self) -> Result<()> {
-        self.open_backends().map(drop)
+        self.budget().and_then(|_| self.open_backends()).map(drop)
     }
 
     /// Each of the backends, in order.

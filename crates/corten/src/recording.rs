@@ -7,8 +7,8 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use corten_compile::{Account, Diverged, Stopwatch};
+use corten_host::Lock;
 use corten_ir::{Result, Tensor};
-use parking_lot::Mutex;
 
 use crate::planner::Planned;
 
@@ -65,7 +65,7 @@ pub struct RecordedCall {
 #[derive(Default)]
 pub(crate) struct Recorder {
     is_on: AtomicBool,
-    tape: Mutex<Tape>,
+    tape: Lock<Tape>,
 }
 
 #[derive(Default)]

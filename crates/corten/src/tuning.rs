@@ -22,7 +22,7 @@ impl Tuner {
         let name = name.ok_or_else(|| error!(Input, "only GPU kernels are tuned: choose a backend such as cuda"))?;
         let (gpu, mut backends) = (Arc::new(Gpu::open(name, options.precision)?), options.open_backends()?);
         backends[0] = gpu.clone();
-        Ok(Self { model: Model::open(path.as_ref(), backends, options)?, gpu })
+        Ok(Self { model: Model::open(path.as_ref(), options, |_| Ok(backends))?, gpu })
     }
 
     pub fn model(&self) -> &Model {

@@ -82,8 +82,21 @@ class SessionOptions(_Options):
 @dataclass(slots=True, eq=False)
 class RunOptions(_Options):
     only_execute_path_to_fetches: bool = False
-    terminate: bool = False
-    """Makes a run fail as it starts. One that is under way finishes."""
+    _cancel: corten.Cancel = field(default_factory=corten.Cancel, repr=False)
+    _is_terminated: bool = False
+
+    @property
+    def terminate(self) -> bool:
+        """Makes the runs that have these options fail, also while they are under way."""
+        return self._is_terminated
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        if value:
+            self._cancel.cancel()
+        elif self._is_terminated:
+            self._cancel = corten.Cancel()
+        self._is_terminated = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

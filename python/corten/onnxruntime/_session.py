@@ -79,10 +79,10 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """The outputs that are named, or else all."""
-        if run_options is not None and run_options.terminate:
-            raise Fail("the run options have their terminate flag set")
         try:
-            results = self._corten.run(input_feed)
+            results = self._corten.run(input_feed, cancel=run_options._cancel if run_options else None)
+        except corten.CancelledError:
+            raise Fail("the run options have their terminate flag set") from None
         except corten.Error as error:
             raise translated(error) from None
         try:

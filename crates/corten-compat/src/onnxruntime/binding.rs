@@ -6,7 +6,7 @@ use corten::{Model, Port, Result};
 use corten_ir::ensure;
 
 use super::memory::{Allocator, Place};
-use super::run::{RunOptions, check_not_terminated, run};
+use super::run::{RunOptions, run, unless_terminated};
 use super::session::Session;
 use super::values::Value;
 use super::{Status, release, status, without_effect};
@@ -76,11 +76,11 @@ extern "C" fn ClearBoundOutputs(mut binding: Mut<Binding>) {
 
 extern "C" fn RunWithBinding(session: In<Session>, options: In<RunOptions>, mut binding: Mut<Binding>) -> Status {
     status(|| {
-        check_not_terminated(&options)?;
         let Binding { inputs, outputs, .. } = binding.get()?;
         outputs.iter_mut().filter(|(_, output)| !output.is_callers).for_each(|(_, output)| output.value = None);
         let mut outputs = Vec::from_iter(outputs.iter_mut().map(|(name, output)| (&**name, &mut output.value)));
-        run(&session.get()?.model, inputs.iter().map(|(name, value)| Ok((&**name, value))), &mut outputs)
+        let inputs = inputs.iter().map(|(name, value)| Ok((&**name, value)));
+        unless_terminated(&options, || run(&session.get()?.model, inputs, &mut outputs))
     })
 }
 

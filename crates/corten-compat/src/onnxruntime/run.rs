@@ -4,7 +4,8 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use corten::{Item, Model, Result};
+use corten::{ErrorKind, Item, Model, Result};
+use corten_host::Refusal;
 use corten_ir::{bail, ensure, error};
 
 use super::session::Session;
@@ -21,10 +22,14 @@ pub struct RunOptions {
     entries: Vec<(CString, CString)>,
 }
 
-pub fn check_not_terminated(options: &In<RunOptions>) -> Result<()> {
-    let is_terminated = options.optional().is_some_and(|options| options.is_terminated.load(Ordering::Relaxed));
-    ensure!(!is_terminated, Backend, "the run options have their terminate flag set");
-    Ok(())
+/// Runs `work`, which the options' terminate flag stops.
+pub fn unless_terminated(options: &In<RunOptions>, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Some(RunOptions { is_terminated, .. }) = options.optional() else { return work() };
+    let outcome = corten_host::watched(&|| is_terminated.load(Ordering::Relaxed).then_some(Refusal::Cancelled), work);
+    outcome.map_err(|error| match error.kind() {
+        ErrorKind::Cancelled => error.within("the run options have their terminate flag set"),
+        _ => error,
+    })
 }
 
 /// Each output comes with a value to write it to, or with a place for a new one.
@@ -75,11 +80,11 @@ extern "C" fn Run(
     mut outputs: Array<Option<Box<Value>>>,
 ) -> Status {
     status(|| {
-        check_not_terminated(&options)?;
         let inputs = input_names.get(input_count)?.iter().zip(inputs.get(input_count)?);
         let outputs = output_names.get(output_count)?.iter().zip(outputs.get_mut(output_count)?);
         let mut outputs: Vec<_> = outputs.map(|(name, place)| Ok((name.get()?, place))).collect::<Result<_>>()?;
-        run(&session.get()?.model, inputs.map(|(name, value)| Ok((name.get()?, value.get()?))), &mut outputs)
+        let inputs = inputs.map(|(name, value)| Ok((name.get()?, value.get()?)));
+        unless_terminated(&options, || run(&session.get()?.model, inputs, &mut outputs))
     })
 }
 

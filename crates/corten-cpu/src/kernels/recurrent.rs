@@ -80,7 +80,7 @@ impl<S: Simd> Recurrent<S> {
         let ([steps, batch, states, width], [per_step, per_entry]) = (frame.shape(0), frame.strides(1));
         let kept = states * width;
         let mut before = frame.first::<f32>(2).add(band.start * kept);
-        for step in 0..steps {
+        for step in (0..steps).take_while(|step| step % 64 < 63 || corten_host::check().is_ok()) {
             let now = frame.first::<f32>(0).add((step * batch + band.start) * kept);
             let given = Rows { start: frame.first::<f32>(1).offset(step as isize * per_step), stride: per_entry };
             // SAFETY: the caller's promise; these are the band's rows at this step and the one before.
@@ -146,7 +146,7 @@ impl<S: Simd> Kernel for Recurrent<S> {
             return Ok(());
         }
         frame.team.share(bands.parts, steps * batch * width * self.products / S::LANES / 2, &|tasks| {
-            let frame = Frame { team: &Team::gather(1), scratch: frame.scratch(tasks.worker).cast(), ..*frame };
+            let frame = Frame { team: &Team::for_run(1), scratch: frame.scratch(tasks.worker).cast(), ..*frame };
             // SAFETY: the caller's promise; each task has its own sequences.
             tasks.for_each(|task| unsafe { self.run_band(&frame, bands.part(task)) });
         });

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use corten_host::Lock;
 use corten_ir::{DType, Dim, Filter, Graph, Result, Sampling, Value, fallible};
-use parking_lot::Mutex;
 
 use super::gather::contiguous_as;
 use super::{Frame, Kernel};
@@ -33,7 +33,7 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axes: &[O
             Some(_) => lowering.temporary(dtype, &planes),
             None => lowering.target(value, contiguous_as(&planes)),
         };
-        let kernel = Resize { simd: lowering.simd, sampling, size: dtype.size(), table: Mutex::default() };
+        let kernel = Resize { simd: lowering.simd, sampling, size: dtype.size(), table: Lock::default() };
         lowering.emit(Some(value), vec![source.clone(), from], kernel);
     }
     Ok(())
@@ -58,7 +58,7 @@ struct Resize<S> {
     sampling: Sampling,
     size: usize,
     /// The latest call's.
-    table: Mutex<Arc<Table>>,
+    table: Lock<Arc<Table>>,
 }
 
 impl<S: Simd> Resize<S> {

@@ -165,8 +165,9 @@ impl<T: Number> Serial<T> {
         }
     }
 
-    unsafe fn rank(frame: &Frame, is_before: impl Fn(T, T) -> Ordering + Sync) {
+    unsafe fn rank(frame: &Frame, is_before: impl Fn(T, T) -> Ordering + Sync) -> Result<()> {
         let ([rows, count, _], [_, len, _]) = (frame.shape(0), frame.shape(1));
+        corten_host::afford(len.min(2 * count) * rows.min(frame.team.size()) * size_of::<(T, usize)>())?;
         frame.team.share(rows, rows * len * 4, &|tasks| {
             let mut best: Vec<(T, usize)> = Vec::new();
             for row in tasks {
@@ -191,6 +192,7 @@ impl<T: Number> Serial<T> {
                 }
             }
         });
+        Ok(())
     }
 
     unsafe fn scatter(frame: &Frame, combine: Option<Binary>) -> Result<()> {
@@ -236,8 +238,8 @@ impl<T: Number> Kernel for Serial<T> {
             match self.job {
                 Job::Fold(Binary::Add) => Self::fold(frame, Binary::Add),
                 Job::Fold(op) => Self::fold(frame, op),
-                Job::Rank { largest: true } => Self::rank(frame, |a, b| b.order(a)),
-                Job::Rank { largest: false } => Self::rank(frame, T::order),
+                Job::Rank { largest: true } => Self::rank(frame, |a, b| b.order(a))?,
+                Job::Rank { largest: false } => Self::rank(frame, T::order)?,
                 Job::Scatter(combine) => Self::scatter(frame, combine)?,
                 Job::Suppress => suppress(frame),
             }

@@ -1,7 +1,7 @@
 //! Runs a batch [one entry at a time](crate::batching).
 
+use corten_host::Lock;
 use corten_ir::Result;
-use parking_lot::Mutex;
 
 use super::call::{Boundary, Call};
 use crate::pool::Team;
@@ -16,21 +16,19 @@ impl Call<'_> {
         let apart = if entries % threads * 2 > threads { entries } else { entries - entries % threads };
         let bytes = self.binding.room(threads).max(own_bytes.saturating_mul(threads.min(apart)));
         self.program.shared.with_arena(bytes, |arena| {
-            let (outcome, boundary) = (Mutex::new(Ok(())), Mutex::new(boundary));
+            let (failure, lent) = (Lock::default(), Lock::new(Some(&mut *boundary)));
             team.share(apart, usize::MAX, &|tasks| {
-                let (alone, own) = (Team::gather(1), arena.add(tasks.worker * own_bytes));
-                let mut boundary = (tasks.worker == 0).then(|| boundary.lock());
-                let boundary: &mut Boundary = match &mut boundary {
-                    Some(boundary) => **boundary,
-                    None => &mut |_| {},
-                };
+                let (alone, own) = (Team::for_run(1), arena.add(tasks.worker * own_bytes));
+                let unmarked: &mut Boundary = &mut |_| {};
+                let boundary = (tasks.worker == 0).then(|| lent.lock().take()).flatten().unwrap_or(unmarked);
                 // SAFETY: each entry is drawn once, and each thread has its own part of the arena.
                 if let Err(error) = tasks.try_for_each(|entry| unsafe { self.run(entry, &alone, own, boundary) }) {
-                    *outcome.lock() = Err(error);
+                    *failure.lock() = Some(error);
                 }
             });
-            outcome.into_inner()?;
-            let boundary = boundary.into_inner();
+            drop(lent);
+            corten_host::stopped()?;
+            failure.into_inner().map_or(Ok(()), Err)?;
             // SAFETY: no other entry is running.
             (apart..entries).try_for_each(|entry| unsafe { self.run(entry, team, arena, boundary) })
         })

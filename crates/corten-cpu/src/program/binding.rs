@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use corten_compile::{Block, MemoryMap};
+use corten_host::guards;
 use corten_ir::{Buffer, Result, Strided, Tensor, bail, evaluate_shape};
 
 use super::CpuProgram;
+
+const BYTES_BETWEEN_CHECKS: usize = 8 << 20;
 
 /// Every size and offset of one call.
 pub(super) struct Binding {
@@ -17,6 +20,8 @@ pub(super) struct Binding {
     /// The threads' scratch memory comes after the stores.
     pub scratch_each: usize,
     pub output_shapes: Vec<Vec<usize>>,
+    /// After so many steps, a run checks whether it should stop.
+    pub checks_every: usize,
 }
 
 impl Binding {
@@ -34,8 +39,11 @@ impl CpuProgram {
         let sizes =
             self.stores.iter().zip(&counts).map(|(store, &count)| Ok((0, Tensor::byte_len(store.dtype, &[count])?)));
         let mut extents: Vec<(usize, usize)> = sizes.collect::<Result<_>>()?;
-        let blocks: Vec<Block> =
-            self.lifetimes.iter().map(|&(store, first, last)| Block { bytes: extents[store].1, first, last }).collect();
+        let blocks: Vec<Block> = self
+            .lifetimes
+            .iter()
+            .map(|&(store, first, last)| Block { bytes: extents[store].1 + guards::GAP, first, last })
+            .collect();
         let plan = if self.shared.threads > 1 { MemoryMap::for_threads } else { MemoryMap::of };
         let memory = plan(blocks, Buffer::ALIGNMENT)?;
         self.lifetimes.iter().zip(&memory.arena.offsets).for_each(|(&(store, ..), &offset)| extents[store].0 = offset);
@@ -53,12 +61,15 @@ impl CpuProgram {
             scratch = step.kernel.scratch(&own).max(scratch);
             layouts.push(own);
         }
+        // Reading the clock would show in the time of a model whose steps take under a microsecond.
+        let bytes = extents.iter().fold(1, |bytes: usize, &(_, len)| bytes.saturating_add(len));
         Ok(Binding {
+            checks_every: (self.steps.len() * BYTES_BETWEEN_CHECKS / bytes).clamp(1, 256),
             symbols: symbols.to_vec(),
             extents,
             layouts,
             memory,
-            scratch_each: (scratch * size_of::<f32>()).next_multiple_of(2 * Buffer::ALIGNMENT),
+            scratch_each: (scratch * size_of::<f32>() + guards::GAP).next_multiple_of(2 * Buffer::ALIGNMENT),
             output_shapes: self.outputs.iter().map(|ty| evaluate_shape(&ty.shape, symbols)).collect(),
         })
     }

@@ -43,6 +43,7 @@ impl Call<'_> {
                 Storage::Output(number) => part(self.outputs[*number], entry * len),
             });
         }
+        let mut until_check = binding.checks_every;
         for (index, (step, layouts)) in steps.iter().zip(&binding.layouts).enumerate() {
             boundary(index);
             let frame = Frame {
@@ -56,11 +57,16 @@ impl Call<'_> {
                 later: (&steps[index + 1..], &binding.layouts[index + 1..]),
                 windows: [None; 2],
             };
+            #[cfg(corten_guards)]
+            let _guarded = super::guards::Guarded::new(self, step, &frame, arena);
             // SAFETY: `bind` checked the operands against their stores, and the stores against each other. Steps write
             // only to the arena and the results, for which the caller answers.
             unsafe { step.kernel.run(&frame) }.map_err(|error| {
                 error.within(step.origin.as_deref().map_or_else(|| step.kernel.describe().into(), Cow::Borrowed))
             })?;
+            until_check = if until_check > 1 { until_check - 1 } else { binding.checks_every };
+            // A step that was cut short must be the last.
+            if until_check == binding.checks_every { corten_host::check() } else { corten_host::stopped() }?;
         }
         boundary(steps.len());
         Ok(())

@@ -3,6 +3,8 @@
 mod batch;
 mod binding;
 mod call;
+#[cfg(corten_guards)]
+mod guards;
 mod lifetimes;
 
 use std::collections::HashMap;
@@ -106,7 +108,7 @@ impl CpuProgram {
         let shapes = self.outputs.iter().zip(&binding.output_shapes);
         let mut results = self.spares.results(shapes.clone().map(|(ty, shape)| Tensor::byte_len(ty.dtype, shape)))?;
         let outputs = Vec::from_iter(results.iter_mut().map(|result| Ptr::of_mut(result)));
-        let (team, entries) = (Team::gather(self.shared.threads), self.entries.evaluate(symbols) as usize);
+        let (team, entries) = (Team::for_run(self.shared.threads), self.entries.evaluate(symbols) as usize);
         let call = Call { program: self, binding: &binding, inputs, outputs, entries };
         // SAFETY: this run holds the results alone, and the arena that it is lent.
         unsafe {
@@ -115,7 +117,6 @@ impl CpuProgram {
                 _ => call.run_batch(&team, boundary),
             }
         }?;
-        self.shared.slab.count_run();
         shapes
             .zip(results)
             .map(|((ty, shape), bytes)| Tensor::from_memory(ty.dtype, shape, Arc::new(bytes), 0))

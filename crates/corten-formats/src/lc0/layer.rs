@@ -1,8 +1,9 @@
 //! A run of weights, which has no shape in the file.
 
-use std::sync::Mutex;
+use std::sync::RwLock;
 
 use corten_ir::{DType, Result, Scalar, Tensor, bail, ensure};
+use once_cell::race::OnceBox;
 use prost::bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType};
 use prost::{DecodeError, Message};
@@ -38,18 +39,19 @@ impl Stored {
 
 /// Decoded at its first use, so that every plan sees the same tensor and the stored form can go.
 #[derive(Debug, Default)]
-pub struct Layer(Mutex<(Stored, Option<Tensor>)>);
+pub struct Layer(RwLock<Stored>, OnceBox<Tensor>);
 
 impl Layer {
     /// The weights as a vector of `float32`.
     pub fn tensor(&self) -> Result<Tensor> {
-        let (stored, decoded) = &mut *self.0.lock().expect("decoding does not panic");
-        if let Some(tensor) = decoded {
-            return Ok(tensor.clone());
-        }
-        let floats = stored.to_floats()?;
-        *stored = Stored::default();
-        Ok(decoded.insert(Tensor::new(&[floats.len()], floats)?).clone())
+        let decode = || -> Result<_> {
+            let floats = self.0.read().expect("decoding does not panic").to_floats()?;
+            Tensor::new(&[floats.len()], floats).map(Box::new)
+        };
+        let tensor = self.1.get_or_try_init(decode)?;
+        // No thread waits for another's decoding, which in a forked child would never end.
+        _ = self.0.try_write().map(|mut stored| *stored = Stored::default());
+        Ok(tensor.clone())
     }
 
     pub fn is_present(&self) -> bool {
@@ -66,7 +68,7 @@ impl Message for Layer {
         bytes: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
-        self.0.get_mut().expect("decoding does not panic").0.merge_field(tag, wire_type, bytes, context)
+        self.0.get_mut().expect("decoding does not panic").merge_field(tag, wire_type, bytes, context)
     }
 
     fn clear(&mut self) {

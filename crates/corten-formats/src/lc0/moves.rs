@@ -1,6 +1,6 @@
 //! The order of the policy's moves. Squares are `rank * 8 + file`, as the side to move sees the board.
 
-use std::sync::LazyLock;
+use corten_host::Lazy;
 
 /// How many logits a policy has.
 pub const MOVES: usize = 1858;
@@ -25,7 +25,7 @@ pub struct Move {
 const DIRECTIONS: [[i64; 2]; 8] = [[0, 1], [1, 1], [1, 0], [1, -1], [0, -1], [-1, -1], [-1, 0], [-1, 1]];
 const JUMPS: [[i64; 2]; 8] = [[1, 2], [2, 1], [2, -1], [1, -2], [-1, -2], [-2, -1], [-2, 1], [-1, 2]];
 
-pub(super) static ALL: LazyLock<Vec<Move>> = LazyLock::new(|| {
+pub(super) static ALL: Lazy<Vec<Move>> = Lazy::new(|| {
     let plain = (0..64 * 64).map(|pair| Move { from: pair / 64, to: pair % 64, promotion: None });
     let plain = plain.filter(|step| step.plane().is_some());
     let last = plain.clone().filter(|step| step.from / 8 == 6 && step.to / 8 == 7 && step.offset()[0].abs() <= 1);

@@ -88,6 +88,7 @@ impl Scope {
 
     fn count(&self, entries: usize) -> Result<()> {
         self.work.update(|work| work.saturating_add(entries));
+        corten_host::tick()?;
         limits::OPERATORS.check(self.work.get() / ENTRIES_PER_OPERATOR)
     }
 }

@@ -106,7 +106,7 @@ impl Storage {
         let of_input = |&input: &Value| {
             let root = graph.viewed(input).0;
             let is_mixed_in = matches!(node.op, Op::Map(_) | Op::Concat { .. }) && graph.dtype(root) == DType::F32;
-            let holds_huge = || Ok(graph.fold(root)?.values::<f32>()?.iter().any(|&x| is_huge(x.into())));
+            let holds_huge = || graph.fold(root)?.values::<f32>().map(|all| all.iter().any(|&x| is_huge(x.into())));
             Ok(if is_mixed_in && is_weights(graph, root) && holds_huge()? { Range::Huge } else { self.range(input) })
         };
         let widest =

@@ -24,6 +24,7 @@ impl Graph {
     /// Adds a node whose result type the caller has worked out, folding it if it can be known now.
     pub fn add(&mut self, op: Op, inputs: &[Value], mut ty: Type) -> Result<Value> {
         self.settle(&mut ty.shape)?;
+        self.check_room()?;
         if ty.shape.iter().any(|size| size.is(0)) {
             return self.empty(ty.dtype, ty.shape);
         }
@@ -78,6 +79,14 @@ impl Graph {
         let zero = self.scalar(dtype, 0i64)?;
         let layout = Layout::new(shape.clone(), vec![Dim::ZERO; shape.len()], Dim::ZERO);
         Ok(self.intern(Op::View(layout), &[zero], Type::new(dtype, shape)))
+    }
+
+    /// A loop that is being unrolled must neither miss a request to stop, nor fill the memory with nodes.
+    fn check_room(&self) -> Result<()> {
+        /// What planning takes for each node, with the graph's later copies.
+        const NODE_BYTES: usize = 2 << 10;
+        crate::host::afford(self.values().len() * NODE_BYTES)?;
+        Ok(crate::host::tick()?)
     }
 
     fn check_axis(&self, value: Value, axis: usize) -> Result<()> {

@@ -166,10 +166,10 @@ pub(super) fn map(expr: &Expr, inputs: &[Tensor], shape: &[usize]) -> Result<Ten
         if dtype != DType::F32 || whole_arrays(expr, inputs, bytemuck::cast_slice_mut(bytes)).is_none() {
             let inputs: Vec<(DType, &[u8])> = inputs.iter().map(|input| (input.dtype(), input.bytes())).collect();
             let mut values = Vec::new();
-            for index in 0..bytes.len() / dtype.size() {
+            crate::host::each(bytes.len() / dtype.size(), |index| {
                 let input = |number: usize| Scalar::load(inputs[number].0, inputs[number].1, index);
                 evaluate_expr(expr, &mut values, input).store(dtype, bytes, index);
-            }
+            })?;
         }
         Ok(())
     })

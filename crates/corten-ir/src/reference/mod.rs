@@ -14,7 +14,7 @@ pub use series::suppress_group;
 
 use alloc::vec::Vec;
 
-use crate::{DType, Node, Op, Result, Scalar, Tensor, evaluate_shape, fallible, limits};
+use crate::{DType, Node, Op, Result, Scalar, Tensor, evaluate_shape, fallible, host, limits};
 
 fn floats(x: &Tensor) -> Result<Vec<f64>> {
     fallible::collect(x.scalars().map(Scalar::float))
@@ -24,7 +24,7 @@ fn floats(x: &Tensor) -> Result<Vec<f64>> {
 pub fn evaluate(node: &Node, inputs: &[Tensor], symbols: &[i64]) -> Result<Tensor> {
     let (dtype, shape) = (node.ty.dtype, &evaluate_shape(&node.ty.shape, symbols));
     limits::check_shape(shape.iter().copied())?;
-    match &node.op {
+    let result = match &node.op {
         Op::Input(_) => Ok(inputs[0].clone()),
         Op::Constant(tensor) => tensor.memory().check_unchanged().map(|()| tensor.clone()),
         Op::Sizes(sizes) => Tensor::from_fn(dtype, shape, |index| sizes[index].evaluate(symbols).into()),
@@ -58,5 +58,7 @@ pub fn evaluate(node: &Node, inputs: &[Tensor], symbols: &[i64]) -> Result<Tenso
         Op::Recurrent { cell } => series::recurrent(cell, inputs, shape),
         Op::Suppress => series::suppress(inputs, shape),
         Op::Unpack { bits } => series::unpack(*bits, [&inputs[0], &inputs[1], &inputs[2]], shape),
-    }
+    };
+    host::stopped()?;
+    result
 }

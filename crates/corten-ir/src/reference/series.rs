@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::cmp::Ordering;
 
 use super::{binary, evaluate_expr, floats};
-use crate::{Binary, CellStep, DType, Result, Sampling, Scalar, Tensor, fallible};
+use crate::{Binary, CellStep, DType, Result, Sampling, Scalar, Tensor, fallible, host};
 
 pub(super) fn resize(x: &Tensor, axes: &[Option<Sampling>], shape: &[usize]) -> Result<Tensor> {
     let (mut values, mut inner) = (fallible::collect(x.scalars())?, 1);
@@ -20,7 +20,10 @@ pub(super) fn resize(x: &Tensor, axes: &[Option<Sampling>], shape: &[usize]) -> 
                     _ => own.map(|tap| taps.weights[tap] * source(tap).float()).sum::<f64>().into(),
                 }
             };
-            values = fallible::collect((0..(values.len() / inputs).saturating_mul(outputs)).map(element))?;
+            let count = (values.len() / inputs).saturating_mul(outputs);
+            let mut next = fallible::with_room(count)?;
+            host::each(count, |index| next.push(element(index)))?;
+            values = next;
         }
         inner *= outputs;
     }
@@ -72,6 +75,7 @@ pub(super) fn recurrent(cell: &[CellStep], inputs: &[Tensor], shape: &[usize]) -
     let (mut history, mut terms) = (fallible::with_room((shape[0] + 1) * batch * kept)?, Vec::new());
     history.extend(&floats[1]);
     for row in 0..shape[0] * batch {
+        host::tick()?;
         let mut lanes = [&floats[0][row * given..][..given], &history[row * kept..][..kept]].concat();
         let mut weights = floats[2..].iter();
         for step in cell {
@@ -95,6 +99,8 @@ pub(super) fn recurrent(cell: &[CellStep], inputs: &[Tensor], shape: &[usize]) -
 }
 
 /// Writes the positions of the boxes that survive, best first, and then -1. Backends may call it as it is.
+///
+/// It ends early if the call is stopped.
 pub fn suppress_group(boxes: &[[f32; 4]], scores: &[f32], overlap: f32, least_score: f32, kept: &mut [i64]) {
     let span = |own: &[f32; 4], axis: usize| (own[axis].min(own[axis + 2]), own[axis].max(own[axis + 2]));
     let shared = |a: &[f32; 4], b: &[f32; 4]| -> f32 {
@@ -105,7 +111,7 @@ pub fn suppress_group(boxes: &[[f32; 4]], scores: &[f32], overlap: f32, least_sc
     let mut candidates: Vec<usize> = (0..scores.len()).filter(|&at| scores[at] > least_score).collect();
     candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     let mut candidates = candidates.into_iter();
-    for count in 0..kept.len() {
+    for count in (0..kept.len()).take_while(|count| count % 64 < 63 || host::check().is_ok()) {
         let clear = |&at: &usize| !kept[..count].iter().any(|&better| covers(&boxes[better as usize], &boxes[at]));
         kept[count] = candidates.find(clear).map_or(-1, |at| at as i64);
     }

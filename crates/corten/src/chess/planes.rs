@@ -1,8 +1,7 @@
 //! Positions as a network's input planes, and moves as places in its policy.
 
-use std::sync::LazyLock;
-
 use corten_formats::lc0::{self, Promotion};
+use corten_host::Lazy;
 use corten_ir::{Result, bail};
 use cozy_chess::{BitBoard, Color, File, Move, Piece, Rank, Square};
 
@@ -14,7 +13,7 @@ const MOMENTS: usize = 8;
 /// Six kinds of piece for each side, and whether the moment is a repetition.
 const PLANES_PER_MOMENT: usize = 13;
 
-static START: LazyLock<Moment> = LazyLock::new(|| Position::default().now().clone());
+static START: Lazy<Moment> = Lazy::new(|| Position::default().now().clone());
 
 /// Each input format adds to the one before.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

@@ -1,8 +1,9 @@
 //! A source that is parsed only if some call fits none of the saved graphs.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use corten_ir::{Graph, Item, Port, Result, Source, Value};
+use once_cell::race::OnceBox;
 use serde::{Deserialize, Serialize};
 
 use super::Files;
@@ -42,7 +43,8 @@ struct Shared {
     files: Arc<Files>,
     format: &'static str,
     descriptions: Vec<Description>,
-    parsed: OnceLock<Result<Box<dyn Source>>>,
+    /// A failure is not kept, as the call may only have been stopped.
+    parsed: OnceBox<Box<dyn Source>>,
 }
 
 pub(super) struct Deferred {
@@ -55,7 +57,7 @@ impl Deferred {
     pub fn new(files: Arc<Files>, descriptions: Vec<Description>) -> Option<Self> {
         let name = &descriptions.first()?.format;
         let (format, _) = corten_formats::FORMATS.into_iter().find(|(format, _)| format == name)?;
-        Some(Self { shared: Arc::new(Shared { files, format, descriptions, parsed: OnceLock::new() }), number: 0 })
+        Some(Self { shared: Arc::new(Shared { files, format, descriptions, parsed: OnceBox::new() }), number: 0 })
     }
 
     fn own(&self) -> &Description {
@@ -65,7 +67,7 @@ impl Deferred {
     fn with_source<T>(&self, work: impl FnOnce(&dyn Source) -> Result<T>) -> Result<T> {
         let Shared { files, parsed, format, .. } = &*self.shared;
         let parse = || files.parse().map_err(|error| error.within(format_args!("the saved {format} model")));
-        let whole = parsed.get_or_init(parse).as_deref().map_err(Clone::clone)?;
+        let whole = &**parsed.get_or_try_init(|| parse().map(Box::new))?;
         match &self.own().signature {
             Some(name) => work(&*super::signature_of(whole, name)?),
             None => work(whole),

@@ -92,6 +92,11 @@ impl Provenance {
         Ok((own, signature_of(source, name)?))
     }
 
+    /// Fails if one of the model's files may have been overwritten.
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.files.check_unchanged()
+    }
+
     /// A plan from a saved graph, if one serves the call.
     pub fn plan(&self, source: &dyn Source, backends: &[Arc<dyn Backend>], symbols: &[i64]) -> Result<Option<Planned>> {
         self.graphs.as_ref().map_or(Ok(None), |graphs| graphs.plan(source, backends, symbols))

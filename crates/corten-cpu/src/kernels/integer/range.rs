@@ -1,7 +1,7 @@
 //! The least and greatest element of a tensor in one pass, for dynamic quantisation.
 
+use corten_host::Lock;
 use corten_ir::{DType, Op, Reduction, Result, Value};
-use parking_lot::Mutex;
 
 use crate::axes::{Split, chunks};
 use crate::kernels::gather::contiguous_as;
@@ -49,7 +49,7 @@ impl<S: Simd> Kernel for Range<S> {
     unsafe fn run(&self, frame: &Frame) -> Result<()> {
         let (simd, [len], elements) = (self.simd, frame.shape(2), frame.first::<f32>(2));
         // The least element, and the least of their negatives.
-        let (parts, found) = (Split::at_most(len, 4 * S::LANES, 8192), Mutex::new([f32::INFINITY; 2]));
+        let (parts, found) = (Split::at_most(len, 4 * S::LANES, 8192), Lock::new([f32::INFINITY; 2]));
         frame.team.share(parts.parts, len / S::LANES * 2, &|tasks| {
             // SAFETY: the caller's promise.
             let own = simd.enter(

@@ -4,11 +4,10 @@ mod matrix;
 mod weights;
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use corten_ir::{Layout, Result, Value};
-use parking_lot::Mutex;
 
 pub(super) use self::matrix::Matrix;
 pub(super) use self::weights::{Weights, room};
@@ -110,7 +109,7 @@ impl Packed {
             };
             let len = groups * rows * columns.next_multiple_of(S::LANES) * format.size();
             let pages = match spoiled.take().filter(|pages| pages.len() >= len) {
-                Some(pages) => pages.first(len),
+                Some(pages) => pages.truncated(len),
                 None => lowering.shared.slab.take(len)?,
             };
             let mut packed = Self { pages, format, groups, depth, rows, columns, balance: None };
@@ -155,12 +154,12 @@ impl Packed {
                 match (&balance, &sizes) {
                     // SAFETY: fixed point is chosen only where the processor multiplies it.
                     (Some(balance), Some(sizes)) => match unsafe { fixed::fix_panel(simd, numbers, sizes) } {
-                        Some(terms) => balance.lock().panels[task] = terms,
+                        Some(terms) => balance.lock().expect("no other task has panicked").panels[task] = terms,
                         None => exact.store(false, Ordering::Relaxed),
                     },
                     (Some(balance), None) => {
                         let scaled = Balance::scale_panel(simd, numbers, panel.columns);
-                        balance.lock().record(task, scaled);
+                        balance.lock().expect("no other task has panicked").record(task, scaled);
                     }
                     (None, _) => {}
                 }

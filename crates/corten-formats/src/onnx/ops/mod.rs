@@ -33,8 +33,8 @@ mod signals;
 mod windows;
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
+use corten_host::Lazy;
 use corten_ir::{Graph, Result};
 
 use super::attributes::{Attribute, Attributes};
@@ -71,7 +71,7 @@ const FAMILIES: &[(&str, &[(&str, Lowering)])] = &[
 ];
 
 pub fn find(domain: &str, name: &str) -> Option<Lowering> {
-    static BY_NAME: LazyLock<HashMap<(&str, &str), Lowering>> = LazyLock::new(|| {
+    static BY_NAME: Lazy<HashMap<(&str, &str), Lowering>> = Lazy::new(|| {
         let all = FAMILIES.iter().flat_map(|(_, operators)| *operators);
         all.map(|&(name, lowering)| (name.rsplit_once('.').unwrap_or(("", name)), lowering)).collect()
     });

@@ -64,7 +64,7 @@ impl Parameters {
 
     /// The scale and zero point of each element of `x`, in `dtype`.
     fn spread(&self, graph: &mut Graph, x: Value, dtype: DType) -> Result<[Formula; 2]> {
-        let mut spread = |parameter: Value| {
+        let mut spread = |parameter: Value| -> Result<_> {
             let mut parameter = self.aligned(graph, parameter, x)?;
             if self.block > 0 {
                 let axis = shapes::axis(self.axis, graph.rank(x))?;

@@ -24,8 +24,8 @@ mod shapes;
 mod windows;
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
+use corten_host::Lazy;
 use corten_ir::{Graph, Result, Value};
 
 use super::call::Call;
@@ -70,8 +70,8 @@ fn all() -> impl Iterator<Item = (&'static str, &'static str, &'static Operator)
 }
 
 pub fn find(name: &str) -> Option<&'static Operator> {
-    static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
-        LazyLock::new(|| all().map(|(_, name, operator)| (name, operator)).collect());
+    static BY_NAME: Lazy<HashMap<&str, &Operator>> =
+        Lazy::new(|| all().map(|(_, name, operator)| (name, operator)).collect());
     BY_NAME.get(name).copied()
 }
 
