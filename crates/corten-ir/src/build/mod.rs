@@ -44,7 +44,9 @@ impl Graph {
             Op::View(layout) if self.root(inputs[0]) != inputs[0] => self.view(inputs[0], layout.clone()),
             // A view of a dense tensor was checked when it was first made.
             Op::View(_) => Ok(self.intern(node.op.clone(), inputs, node.ty.clone())),
-            Op::Map(expr) if !self.are_plain(inputs, &node.ty.shape) => self.map(expr, inputs, &node.ty.shape),
+            Op::Map(expr) if expr.terms().len() == 1 || !self.are_plain(inputs, &node.ty.shape) => {
+                self.map(expr, inputs, &node.ty.shape)
+            }
             op => self.add(op.clone(), inputs, node.ty.clone()),
         }
     }

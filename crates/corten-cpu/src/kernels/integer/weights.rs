@@ -13,7 +13,7 @@ use crate::kernels::tile::WIDEST_PANEL;
 use crate::lowering::Lowering;
 use crate::pages::Pages;
 use crate::pool::Team;
-use crate::ptr::Ptr;
+use crate::ptr::{Ptr, Rows};
 use crate::simd::integers::{Integers, with_integers};
 use crate::simd::{MOST_LANES, Simd};
 
@@ -112,13 +112,9 @@ impl Matrix<'_> {
                 run.iter_mut().zip(&self.rows).for_each(|(byte, &row)| *byte = self.bytes[start(row, column)]);
             }
         }
-        let matrix = pack::Matrix {
-            start: Ptr::of(runs),
-            rows: Axes { shape: &[quads], strides: &[1] },
-            across: quads as isize,
-        };
+        let (from, to) = (Rows::dense(Ptr::of(runs), quads), Rows::dense(Ptr::of_mut(transposed), width));
         // SAFETY: both halves of the spare memory hold that many quads of whole vectors of columns.
-        unsafe { matrix.pack(simd, 0..quads, 0..count, Ptr::of_mut(transposed)) };
+        unsafe { pack::transpose_runs(simd, from, to, [count, quads]) };
         let transposed: &[u32] = bytemuck::cast_slice(transposed);
         simd.enter(
             #[inline(always)]

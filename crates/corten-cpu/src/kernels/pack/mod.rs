@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use corten_ir::{Layout, Result, Value};
 
 pub(super) use self::matrix::Matrix;
-pub(super) use self::weights::{Weights, room};
+pub(super) use self::weights::{Weights, room, transpose_runs};
 use super::paired::{self, Balance, PanelTerms, fixed};
 use super::tile::{Format, Panel};
 use crate::Shared;

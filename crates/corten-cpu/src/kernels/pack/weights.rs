@@ -7,11 +7,11 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::Matrix;
-use crate::axes::Axes;
+use crate::axes::{Axes, chunks};
 use crate::kernels::tile::Format;
 use crate::lowering::Lowering;
-use crate::ptr::Ptr;
-use crate::simd::Simd;
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{Simd, Vector};
 
 /// How many weights must fit a narrow format before all are tried in it.
 const SAMPLE: usize = 1024;
@@ -87,9 +87,9 @@ impl Weights {
             }
             (start, across) = (Ptr::of(widened), depth as isize);
         }
-        let runs = Matrix { start, rows: Axes { shape: &[depth], strides: &[1] }, across };
+        let to = Rows::dense(Ptr::of_mut(if is_shuffled { shuffled } else { panel }), width);
         // SAFETY: the runs are those of the view or their widened copies, and either target is as long as the panel.
-        unsafe { runs.pack(simd, 0..depth, 0..columns.len(), Ptr::of_mut(if is_shuffled { shuffled } else { panel })) };
+        unsafe { transpose_runs(simd, Rows { start, stride: across }, to, [columns.len(), depth]) };
         if is_shuffled {
             let mut positions = vec![0; depth];
             for (row, &at) in panel.chunks_mut(width).zip(matrix.rows.offsets(0..depth, &mut positions)) {
@@ -103,4 +103,32 @@ impl Drop for Weights {
     fn drop(&mut self) {
         self.tensor.release();
     }
+}
+
+/// Transposes `count` runs of `len`, and pads the rows that they become to whole vectors.
+///
+/// # Safety
+/// Both blocks lie inside their buffers, and the target is this thread's.
+pub(in crate::kernels) unsafe fn transpose_runs<S: Simd>(simd: S, from: Rows, to: Rows, [count, len]: [usize; 2]) {
+    simd.enter(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            for runs in chunks(0..count, S::LANES) {
+                // Memory is quickest front to back, so the next runs are asked for in that order.
+                let later = from.at(runs.end, 0);
+                for steps in chunks(0..len, S::LANES) {
+                    let lines = chunks(steps.start * S::LANES..steps.end * S::LANES, 16);
+                    lines.for_each(|line| later.add(line.start).prefetch());
+                    let to = to.from(steps.start, runs.start);
+                    if runs.len() < S::LANES {
+                        for row in 0..steps.len() {
+                            simd.splat(0.0).store(to.at(row, 0));
+                        }
+                    }
+                    simd.transpose(from.from(runs.start, steps.start), to, runs.len(), steps.len());
+                }
+            }
+        },
+    );
 }

@@ -3,7 +3,7 @@
 use super::{BLOCK, RUN, normalizer};
 use crate::kernels::tile::WIDEST_PANEL;
 use crate::ptr::{Ptr, Rows};
-use crate::simd::{Simd, Vector};
+use crate::simd::{MOST_LANES, Simd, Vector};
 
 /// A weight this far below the others of its row counts as absent.
 const FAINT: f32 = 1.0 / 32.0;
@@ -59,13 +59,23 @@ impl Balance {
             #[inline(always)]
             // SAFETY: the panel has `depth` rows of `width`, and no array is narrower.
             || unsafe {
-                let (zero, lanes) = (simd.splat(0.0), || (0..width / S::LANES).map(|vector| vector * S::LANES));
-                let (sizes, absent) = (Ptr::of_mut(&mut scales), Ptr::of_mut(&mut absent));
-                for row in 0..depth {
-                    for at in lanes() {
-                        (simd.load(sizes.add(at)) + simd.load(weights.at(row, at)).abs()).store(sizes.add(at));
-                    }
+                // With a fixed count of vectors, each sum stays in a register.
+                macro_rules! each {
+                    (|$vector:ident, $at:ident| $action:expr) => {
+                        for $vector in 0..S::PANEL_VECTORS {
+                            let $at = $vector * S::LANES;
+                            if $at < width {
+                                $action;
+                            }
+                        }
+                    };
                 }
+                let zero = simd.splat(0.0);
+                let [mut sizes, mut lacking, mut pairs] = [[zero; WIDEST_PANEL / MOST_LANES]; 3];
+                for row in 0..depth {
+                    each!(|vector, at| sizes[vector] = sizes[vector] + simd.load(weights.at(row, at)).abs());
+                }
+                each!(|vector, at| sizes[vector].store(Ptr::of_mut(&mut scales).add(at)));
                 for (scale, unscale) in scales.iter_mut().zip(&mut terms.unscale) {
                     let mean = *scale / depth as f32;
                     let is_tame = (1e-35..1e30).contains(&mean);
@@ -76,27 +86,32 @@ impl Balance {
                 let live = terms.unscale.iter().filter(|&&unscale| unscale != 0.0).count().max(1) as f32;
                 for (row, strength) in strengths.iter_mut().enumerate() {
                     let mut squares = zero;
-                    for at in lanes() {
+                    each!(|_vector, at| {
                         let scaled = simd.load(weights.at(row, at)) * simd.load(Ptr::of(&scales).add(at));
                         scaled.store(weights.at(row, at));
                         squares = scaled.mul_add(scaled, squares);
-                    }
-                    *strength = squares.sum() / live;
-                    for at in lanes() {
+                    });
+                    *strength = squares.sum() * (1.0 / live);
+                }
+                for (row, strength) in strengths.iter().enumerate() {
+                    each!(|vector, at| {
                         let weight = simd.load(weights.at(row, at));
-                        let is_faint = (weight * weight).less(simd.splat(*strength * FAINT * FAINT));
+                        let is_faint = (weight * weight).less(simd.splat(strength * (FAINT * FAINT)));
                         let count = S::V::select(weight.equal(zero), simd.splat(depth as f32), simd.splat(1.0));
-                        (simd.load(absent.add(at)) + S::V::select(is_faint, count, zero)).store(absent.add(at));
-                    }
+                        lacking[vector] = lacking[vector] + S::V::select(is_faint, count, zero);
+                    });
                 }
-                let correction = Ptr::of_mut(&mut terms.correction);
                 for row in (0..depth / BLOCK).flat_map(|block| block * BLOCK..block * BLOCK + RUN) {
-                    for at in lanes() {
+                    let sign = simd.splat(if (row / BLOCK).is_multiple_of(2) { -1.0 } else { 1.0 });
+                    each!(|vector, at| {
                         let product = simd.load(weights.at(row, at)) * simd.load(weights.at(row + RUN, at));
-                        let sign = simd.splat(if (row / BLOCK).is_multiple_of(2) { -1.0 } else { 1.0 });
-                        product.mul_add(sign, simd.load(correction.add(at))).store(correction.add(at));
-                    }
+                        pairs[vector] = product.mul_add(sign, pairs[vector]);
+                    });
                 }
+                each!(|vector, at| {
+                    lacking[vector].store(Ptr::of_mut(&mut absent).add(at));
+                    pairs[vector].store(Ptr::of_mut(&mut terms.correction).add(at));
+                });
             },
         );
         let is_dense = |column: usize| terms.unscale[column] == 0.0 || absent[column] <= MOST_ABSENT * depth as f32;
