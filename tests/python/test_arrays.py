@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import platform
 import sys
 import tracemalloc
 from types import MappingProxyType
@@ -9,7 +10,7 @@ from types import MappingProxyType
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 import corten
 from builders import difference, echo, model_of, normal
@@ -150,3 +151,12 @@ def test_a_wrong_input_is_named(inputs, words):
     with pytest.raises(corten.InputError) as raised:
         load(difference()).run(inputs)
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize("backend", ["cpu"] + ["cpu:portable"] * (platform.machine() == "x86_64"))
+def test_every_float16_is_widened_exactly(backend):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    node = helper.make_node("Cast", ["x"], ["y"], to=TensorProto.FLOAT)
+    model = model_of([node], {"x": ("float16", halves.shape)}, {"y": ("float32", halves.shape)})
+    widened = corten.load(model.SerializeToString(), backend=backend).run({"x": halves})["y"]
+    np.testing.assert_array_equal(widened, halves.astype(np.float32))

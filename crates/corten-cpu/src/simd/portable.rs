@@ -65,8 +65,11 @@ impl Simd for Portable {
 
     #[inline(always)]
     unsafe fn load_f16(self, from: Ptr<f16>) -> F32x4 {
-        // Moves the fields into place and corrects the exponent's bias. Packed weights are finite, so that is all.
-        let widen = |bits: u16| f32::from_bits((i32::from(bits as i16) << 13) as u32 & 0x8fff_e000) * 2f32.powi(112);
+        // Moves the fields into place and corrects the exponent's bias, but for infinities and NaN.
+        let widen = |bits: u16| {
+            let finite = f32::from_bits((i32::from(bits as i16) << 13) as u32 & 0x8fff_e000) * 2f32.powi(112);
+            f32::from_bits(finite.to_bits() | if finite.abs() > 65504.0 { 0x7f80_0000 } else { 0 })
+        };
         // SAFETY: the caller's promise.
         F32x4(unsafe { from.cast::<[u16; 4]>().read() }.map(widen))
     }
