@@ -1,9 +1,8 @@
 //! Computes large constants, such as weights with a batch norm folded in, with the backend's own kernels.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use corten_compile::Backend;
+use corten_compile::{Backend, extract};
 use corten_ir::{Op, Result, Tensor, Value};
 
 use crate::lowering::Lowering;
@@ -27,25 +26,10 @@ impl<S: Simd> Lowering<'_, S> {
             return graph.fold(value);
         }
         graph.afford_folding(value)?;
-        let (mut members, mut pending) = (std::collections::BTreeSet::new(), vec![value]);
-        while let Some(next) = pending.pop() {
-            if members.insert(next) && has_kernel(next) {
-                pending.extend(&graph[next].inputs);
-            }
-        }
         // What has no kernel becomes an input, so that nothing in the piece is constant.
-        let (mut piece, mut copies, mut inputs) = (graph.sibling(), HashMap::new(), Vec::new());
-        for member in members {
-            let node = &graph[member];
-            let copy = if has_kernel(member) {
-                piece.add_like(node, &node.inputs.iter().map(|input| copies[input]).collect::<Vec<_>>())?
-            } else {
-                inputs.push(graph.fold(member)?);
-                piece.input(inputs.len() - 1, node.ty.clone())
-            };
-            copies.insert(member, copy);
-        }
-        piece.outputs = vec![copies[&value]];
+        let mut piece = graph.sibling();
+        let inputs = extract(graph, &[value], |member| !has_kernel(member), &mut piece)?;
+        let inputs: Vec<Tensor> = inputs.into_iter().map(|input| graph.fold(input)).collect::<Result<_>>()?;
         let backend =
             Cpu { simd: self.simd, shared: Arc::new(Shared { threads: self.shared.threads, ..Shared::default() }) };
         let mut results = backend.compile(&piece)?.run(&[], &inputs)?;

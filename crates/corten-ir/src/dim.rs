@@ -174,6 +174,12 @@ pub fn dims<T: Into<Dim> + Clone>(sizes: &[T]) -> Vec<Dim> {
     sizes.iter().cloned().map(Into::into).collect()
 }
 
+/// A shape as three axes: all those before `axes`, those taken as one, and all after them.
+pub fn around(shape: &[Dim], axes: ops::RangeInclusive<usize>) -> [Dim; 3] {
+    [0..*axes.start(), *axes.start()..axes.end() + 1, axes.end() + 1..shape.len()]
+        .map(|own| shape[own].iter().product())
+}
+
 /// A shape's sizes in the call that has these symbols.
 pub fn evaluate_shape(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {
     shape.iter().map(|size| size.evaluate_size(symbols)).collect()

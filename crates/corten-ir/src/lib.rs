@@ -36,7 +36,7 @@ mod source;
 mod tensor;
 
 pub use buffer::{Buffer, Home};
-pub use dim::{Dim, dims, evaluate_shape};
+pub use dim::{Dim, around, dims, evaluate_shape};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Binary, Expr, Term, Unary};

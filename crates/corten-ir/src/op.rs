@@ -148,6 +148,12 @@ impl Op {
         }
     }
 
+    /// Whether it multiplies matrices, and so does most of a model's work.
+    pub fn is_heavy(&self) -> bool {
+        use Op::{Attention, Conv, IntegerProduct, MatMul, Recurrent};
+        matches!(self, MatMul | Conv { .. } | IntegerProduct(_) | Attention { .. } | Recurrent { .. })
+    }
+
     /// Whether the operation is the same in every call, given the same inputs and result shape.
     pub(crate) fn is_fixed(&self) -> bool {
         let fixed = |dims: &[Dim]| dims.iter().all(|dim| dim.as_fixed().is_some());

@@ -101,10 +101,7 @@ impl Polynomial {
 
     /// The greatest common divisor of the coefficients.
     pub fn content(&self) -> u64 {
-        fn gcd(a: u64, b: u64) -> u64 {
-            if b == 0 { a } else { gcd(b, a % b) }
-        }
-        self.0.iter().map(|(_, coefficient)| coefficient.unsigned_abs()).fold(0, gcd)
+        self.0.iter().map(|(_, coefficient)| coefficient.unsigned_abs()).fold(0, num_integer::gcd)
     }
 
     fn accumulate(&mut self, monomial: Monomial, coefficient: i64) {

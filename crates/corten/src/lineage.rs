@@ -27,7 +27,7 @@ pub(crate) fn complete(imported: &Graph, accounts: &mut [Account]) {
             let lightness = match imported[value].op {
                 Op::View(_) => 3,
                 Op::Map(_) => 2,
-                Op::MatMul | Op::Conv { .. } | Op::IntegerProduct(_) | Op::Attention { .. } | Op::Recurrent { .. } => 0,
+                ref op if op.is_heavy() => 0,
                 _ => 1,
             };
             let operator = operators.entry(own).or_insert(Operator { lightness, place: value, read: Vec::new() });

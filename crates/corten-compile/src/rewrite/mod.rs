@@ -50,7 +50,7 @@ pub fn optimize(imported: impl Borrow<Graph>) -> Result<Graph> {
     // Each graph is dropped once the next is built, which can then have its memory.
     drop(imported);
     graph = rewrite(&graph, |new, _, value| {
-        windows::simplify(new, value)?.map_or_else(|| sink::sink_views(new, value), Ok)
+        windows::plainest(new, value)?.map_or_else(|| sink::sink_views(new, value), Ok)
     })?;
     graph = affine::fold_into_weights(&graph)?;
     fuse::fuse_maps(&graph)

@@ -2,7 +2,7 @@
 
 use corten_ir::{Binary, Dim, Graph, Op, PadMode, Result, Scalar, Value, Window};
 
-pub(super) fn simplify(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
+pub(super) fn plainest(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     let (Op::Conv { window, groups }, &[image, weights]) = (&graph[value].op, &graph[value].inputs[..]) else {
         return Ok(None);
     };

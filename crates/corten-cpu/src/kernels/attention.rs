@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use corten_ir::{Result, Strided, Value};
 
-use super::epilogue::Sink;
-use super::gather::contiguous_as;
+use super::fits::{contiguous_as, with_adjacent_columns};
 use super::pack::Matrix;
 use super::rows::{exponentiate, fold};
+use super::sink::Sink;
 use super::tile::{self, Left, Panel, Prefetch, WIDEST_PANEL};
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::{Frame, Kernel};
 use crate::axes::{Axes, Split, chunks};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};

@@ -8,6 +8,7 @@ use std::ops::Range;
 use corten_compile::Work;
 use corten_ir::{Buffer, Dim, Layout, Result, Strided};
 
+use super::slide::Slide;
 use super::{Frame, Kernel};
 use crate::axes::Split;
 use crate::program::{Operand, Step, Storage, Store};
@@ -32,11 +33,18 @@ pub(crate) trait Stage {
 
 /// Which lines of its image `[batch, height, width, channels]` a stage reads.
 pub(crate) struct Window {
-    pub span: usize,
-    pub stride: usize,
-    pub before: Dim,
+    span: usize,
+    stride: usize,
+    before: Dim,
     /// The result's height and width.
-    pub extent: [Dim; 2],
+    extent: [Dim; 2],
+}
+
+impl Window {
+    pub(super) fn of([down, across]: [&Slide<Dim>; 2]) -> Self {
+        let extent = [down.outputs.clone(), across.outputs.clone()];
+        Self { span: down.span(1), stride: down.stride, before: down.before.clone(), extent }
+    }
 }
 
 /// Replaces each run of steps that gains from it with one chain.

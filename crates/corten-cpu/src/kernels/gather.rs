@@ -3,21 +3,15 @@
 use std::sync::Arc;
 
 use corten_ir::reference::resolve_index;
-use corten_ir::{DType, Dim, Layout, Op, Result, Scalar, Value};
+use corten_ir::{DType, Dim, Op, Result, Scalar, Value};
 
+use super::fits::contiguous_as;
 use super::{Frame, Kernel};
 use crate::axes::Split;
-use crate::lowering::{Fit, Lowering};
+use crate::lowering::Lowering;
 use crate::ptr::Ptr;
 use crate::simd::Simd;
 use crate::table::Table;
-
-/// Accepts a layout that is one run of elements, as `shape`.
-pub(super) fn contiguous_as(shape: &[Dim]) -> impl Fit {
-    move |layout: &Layout| {
-        layout.is_contiguous().then(|| Layout { offset: layout.offset.clone(), ..Layout::dense(shape) })
-    }
-}
 
 pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axis: usize) -> Result<()> {
     let graph = lowering.graph;
@@ -88,17 +82,17 @@ pub(super) fn lower_integers<S: Simd>(lowering: &mut Lowering<S>, value: Value) 
     let graph = lowering.graph;
     let sizes = if let Op::Sizes(sizes) = &graph[value].op { Some(sizes.clone()) } else { None };
     let result = lowering.target(value, contiguous_as(&[graph.count(value)]));
-    lowering.emit(Some(value), vec![result], Integers { sizes, dtype: graph.dtype(value) });
+    lowering.emit(Some(value), vec![result], Counting { sizes, dtype: graph.dtype(value) });
     Ok(())
 }
 
 /// The given formulas, or else each element's position.
-struct Integers {
+struct Counting {
     sizes: Option<Vec<Dim>>,
     dtype: DType,
 }
 
-impl Kernel for Integers {
+impl Kernel for Counting {
     fn describe(&self) -> String {
         if self.sizes.is_some() { "sizes" } else { "iota" }.to_owned()
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use corten_ir::{CellStep, DType, Graph, Layout, Result, Strided, Value};
 
-use super::epilogue::Sink;
-use super::gather::contiguous_as;
+use super::fits::{contiguous_as, with_adjacent_columns};
 use super::map::{Code, Plane};
 use super::pack::Packed;
+use super::sink::Sink;
 use super::tile::{self, Left, Prefetch};
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::{Frame, Kernel};
 use crate::axes::Split;
 use crate::lowering::Lowering;
 use crate::pool::Team;

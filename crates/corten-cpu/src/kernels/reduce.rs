@@ -1,11 +1,11 @@
 //! Reductions over adjacent axes.
 
 use corten_compile::unreshaped;
-use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, Reduction, Result, Term, Value};
+use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, Reduction, Result, Term, Value, around};
 
-use super::gather::contiguous_as;
+use super::fits::{contiguous_as, with_adjacent_columns};
 use super::rows::fold;
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};
@@ -22,7 +22,7 @@ pub(super) fn lower<S: Simd>(
     axes: &[usize],
 ) -> Result<()> {
     let (simd, graph) = (lowering.simd, lowering.graph);
-    let (input, [outer, len, inner]) = (graph[value].inputs[0], around(graph, value, axes));
+    let (input, [outer, len, inner]) = (graph[value].inputs[0], planes(graph, value, axes));
     let fit = |layout: &Layout| fitted(graph, layout, [&outer, &len, &inner]);
     let mut sources = Vec::new();
     for source in deviation(lowering, unreshaped(graph, input)).map_or(vec![input], Vec::from) {
@@ -42,9 +42,8 @@ pub(super) fn lower<S: Simd>(
 }
 
 /// A reduction's input as `[outer, len, inner]`.
-fn around(graph: &Graph, reduced: Value, axes: &[usize]) -> [Dim; 3] {
-    let (shape, folded) = (graph.shape(graph[reduced].inputs[0]), axes[0]..axes[axes.len() - 1] + 1);
-    [0..folded.start, folded.clone(), folded.end..shape.len()].map(|axes| shape[axes].iter().product())
+fn planes(graph: &Graph, reduced: Value, axes: &[usize]) -> [Dim; 3] {
+    around(graph.shape(graph[reduced].inputs[0]), axes[0]..=axes[axes.len() - 1])
 }
 
 fn fitted(graph: &Graph, layout: &Layout, shape @ [.., inner]: [&Dim; 3]) -> Option<Layout> {
@@ -64,7 +63,7 @@ pub(super) fn deviation<S: Simd>(lowering: &Lowering<S>, map: Value) -> Option<[
         return None;
     };
     let terms = [Term::Input(0), Term::Input(1), Term::Binary(Binary::Sub, 0, 1), Term::Binary(Binary::Mul, 2, 2)];
-    let shape = around(graph, user, axes);
+    let shape = planes(graph, user, axes);
     let is_squared = expr.terms() == terms.map(|term| (term, DType::F32)) && !shape[2].is(1) && !graph[map].is_constant;
     let layout = |input: Value| fitted(graph, &graph.viewed(input).1, shape.each_ref());
     (is_squared && layout(center)?.strides[1].is(0)).then_some([x, center])

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use corten_host::Lock;
-use corten_ir::{DType, Dim, Filter, Graph, Result, Sampling, Value, fallible};
+use corten_ir::{DType, Filter, Graph, Result, Sampling, Value, around, fallible};
 
-use super::gather::contiguous_as;
+use super::fits::contiguous_as;
 use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
@@ -26,9 +26,9 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axes: &[O
     let mut changes =
         axes.iter().enumerate().rev().filter_map(|(axis, sampling)| Some((axis, (*sampling)?))).peekable();
     while let Some((axis, sampling)) = changes.next() {
-        let from = source.fitted(contiguous_as(&around(&shape, axis)));
+        let from = source.fitted(contiguous_as(&around(&shape, axis..=axis)));
         shape[axis] = graph.shape(value)[axis].clone();
-        let planes = around(&shape, axis);
+        let planes = around(&shape, axis..=axis);
         source = match changes.peek() {
             Some(_) => lowering.temporary(dtype, &planes),
             None => lowering.target(value, contiguous_as(&planes)),
@@ -37,11 +37,6 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axes: &[O
         lowering.emit(Some(value), vec![source.clone(), from], kernel);
     }
     Ok(())
-}
-
-/// A shape as `[before, axis, after]`.
-pub(super) fn around(shape: &[Dim], axis: usize) -> [Dim; 3] {
-    [shape[..axis].iter().product(), shape[axis].clone(), shape[axis + 1..].iter().product()]
 }
 
 #[derive(Default)]

@@ -2,8 +2,10 @@
 
 use corten_ir::{Op, Result, Value};
 
-use super::epilogue::{Corner, Epilogue, Sink};
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::epilogue::{Corner, Epilogue};
+use super::fits::with_adjacent_columns;
+use super::sink::Sink;
+use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
 use crate::ptr::Ptr;

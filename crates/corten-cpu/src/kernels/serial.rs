@@ -5,10 +5,9 @@ use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use corten_ir::reference::{resolve_index, suppress_group};
-use corten_ir::{Binary, DType, Dim, Graph, Op, Reduction, Result, Value};
+use corten_ir::{Binary, DType, Dim, Graph, Op, Reduction, Result, Value, around};
 
-use super::gather::contiguous_as;
-use super::resize::around;
+use super::fits::contiguous_as;
 use super::{Frame, Kernel, copy};
 use crate::lowering::Lowering;
 use crate::ptr::Ptr;
@@ -102,7 +101,10 @@ fn lower_as<S: Simd, T: Number>(lowering: &mut Lowering<S>, value: Value) -> Res
     let planes = |value: Value| {
         let shape = graph.shape(value);
         let Some(inner) = shape.get(axes.end..) else { return [Dim::ONE; 3] };
-        around(&[&shape[..axes.start], &[shape[axes.clone()].iter().product()], inner].concat(), axes.start)
+        around(
+            &[&shape[..axes.start], &[shape[axes.clone()].iter().product()], inner].concat(),
+            axes.start..=axes.start,
+        )
     };
     let inputs = node.inputs.iter().map(|&input| lowering.operand_fitting(input, contiguous_as(&planes(input))));
     let mut operands = inputs.collect::<Result<Vec<_>>>()?;

@@ -73,7 +73,7 @@ fn origin(graph: &Graph, value: Value) -> Option<&str> {
 
 fn weight(op: &Op) -> usize {
     match op {
-        Op::MatMul | Op::Conv { .. } | Op::IntegerProduct(_) | Op::Attention { .. } | Op::Recurrent { .. } => 3,
+        _ if op.is_heavy() => 3,
         Op::Map(_) => 1,
         Op::View(_) => 0,
         _ => 2,

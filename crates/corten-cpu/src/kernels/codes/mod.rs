@@ -8,8 +8,8 @@ use corten_ir::{Dim, Graph, Layout, Op, Result, Value};
 use self::product::Product;
 use self::weights::Weights;
 use super::epilogue::Epilogue;
-use super::gather::contiguous_as;
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::fits::{contiguous_as, with_adjacent_columns};
+use super::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::simd::Simd;
 

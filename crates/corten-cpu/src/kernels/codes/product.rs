@@ -8,7 +8,8 @@ use corten_ir::{Result, Strided};
 
 use super::weights::Weights;
 use crate::axes::{Split, chunks};
-use crate::kernels::epilogue::{Corner, Epilogue, Sink};
+use crate::kernels::epilogue::{Corner, Epilogue};
+use crate::kernels::sink::Sink;
 use crate::kernels::tile::{self, Left, Panel, Prefetch, TILE_ROWS};
 use crate::kernels::{Frame, Kernel};
 use crate::ptr::{Ptr, Rows};

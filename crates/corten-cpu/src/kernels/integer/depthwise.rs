@@ -9,11 +9,12 @@ use std::sync::Arc;
 use corten_ir::{Dim, Graph, Layout, Result, Strided, Value, Window};
 
 use super::epilogue::Epilogue;
-use super::image::{Image, Slide, as_image, repeat};
+use super::image::{Image, repeat};
 use super::sink::Sink;
 use super::weights::{self, Matrix};
 use crate::axes::{Split, chunks};
 use crate::kernels::chain::{self, Stage};
+use crate::kernels::slide::{Slide, as_image};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::pages::Pages;
@@ -341,9 +342,7 @@ impl Kernel for Depthwise {
 
 impl Stage for Depthwise {
     fn window(&self) -> Option<chain::Window> {
-        let [down, across] = &self.slides;
-        let extent = [down.outputs.clone(), across.outputs.clone()];
-        Some(chain::Window { span: down.span(1), stride: down.stride, before: down.before.clone(), extent })
+        Some(chain::Window::of(self.slides.each_ref()))
     }
 
     unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {

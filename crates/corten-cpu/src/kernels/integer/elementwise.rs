@@ -10,6 +10,7 @@ use super::flip;
 use super::line::{Known, Line};
 use super::sink::Narrowing;
 use crate::axes::chunks;
+use crate::kernels::fits::with_adjacent_columns;
 use crate::kernels::map::{Code, Plane};
 use crate::ptr::{Ptr, Rows};
 use crate::simd::integers::{IntegerSet, Integers, with_integers};
@@ -55,7 +56,7 @@ impl Elementwise {
     /// `inputs` gives each one's type and layout. `None` if the expression needs more than `float32`.
     pub fn compile(expr: &Expr, inputs: &[(DType, &Layout)]) -> Option<Self> {
         let (term, dtype) = expr.terms()[expr.result()];
-        let is_adjacent = |layout: &Layout| crate::kernels::with_adjacent_columns(layout).is_some();
+        let is_adjacent = |layout: &Layout| with_adjacent_columns(layout).is_some();
         let are_bytes = dtype.is_byte() && inputs.iter().all(|&(dtype, layout)| dtype.is_byte() && is_adjacent(layout));
         let special = match inputs {
             [(from, _)] if are_bytes => Some(Self::table(expr, *from)),

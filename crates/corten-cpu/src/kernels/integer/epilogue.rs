@@ -9,10 +9,11 @@ use corten_ir::{DType, Expr, Graph, Layout, Op, Result, Term, Value};
 
 use super::elementwise::Elementwise;
 use super::line::{self, Known, Line};
-use super::map::MOST_INPUTS;
 use super::sink::{Form, Narrowing, Sink};
+use crate::kernels::Frame;
+use crate::kernels::fits::with_adjacent_columns;
+use crate::kernels::map::MOST_INPUTS;
 use crate::kernels::map::Plane;
-use crate::kernels::{Frame, with_adjacent_columns};
 use crate::lowering::Lowering;
 use crate::program::Operand;
 use crate::ptr::{Ptr, Rows};

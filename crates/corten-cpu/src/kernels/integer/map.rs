@@ -3,15 +3,13 @@
 use corten_ir::{DType, Expr, Result};
 
 use super::elementwise::{Elementwise, is_small_integer};
-use crate::kernels::copy::Blocks;
-use crate::kernels::map::Plane;
+use crate::kernels::blocks::Blocks;
+use crate::kernels::map::{MOST_INPUTS, Plane};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::program::Operand;
 use crate::simd::Simd;
 use crate::simd::integers::IntegerSet;
-
-pub(super) const MOST_INPUTS: usize = 16;
 
 /// The kernel for a map whose operands, the result first, have had their axes merged.
 pub(in crate::kernels) fn lower<S: Simd>(

@@ -2,9 +2,11 @@
 
 use corten_ir::{Dim, Layout, Result, Value, Window};
 
-use super::image::{Image, Slide, as_image};
+use super::image::Image;
 use crate::axes::chunks;
-use crate::kernels::{Frame, Kernel, with_adjacent_columns};
+use crate::kernels::fits::with_adjacent_columns;
+use crate::kernels::slide::{Slide, as_image};
+use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::ptr::Rows;
 use crate::simd::Simd;

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use corten_ir::{Dim, Layout, Result, Strided, Value, Window};
 
 use super::epilogue::Epilogue;
-use super::image::{Image, Slide, as_image, copy_flipped};
+use super::image::{Image, copy_flipped};
 use super::tile::{Block, Correction, NARROW_TILE_ROWS, TILE_ROWS};
 use super::weights::{self, Packed};
 use crate::axes::{Split, chunks};
 use crate::kernels::chain::{self, Stage};
+use crate::kernels::slide::{Slide, as_image};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};

@@ -4,7 +4,7 @@ use corten_host::Lock;
 use corten_ir::{DType, Op, Reduction, Result, Value};
 
 use crate::axes::{Split, chunks};
-use crate::kernels::gather::contiguous_as;
+use crate::kernels::fits::contiguous_as;
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::simd::{Simd, Vector};

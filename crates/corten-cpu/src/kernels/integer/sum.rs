@@ -1,10 +1,10 @@
 //! Sums and means of bytes over the pixels of an image, with no `float32` copy of it.
 
-use corten_ir::{DType, Dim, Graph, Layout, Op, Reduction, Result, Term, Value};
+use corten_ir::{DType, Dim, Graph, Layout, Op, Reduction, Result, Term, Value, around};
 
 use crate::axes::chunks;
-use crate::kernels::gather::contiguous_as;
-use crate::kernels::{Frame, Kernel, with_adjacent_columns};
+use crate::kernels::fits::{contiguous_as, with_adjacent_columns};
+use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};
 use crate::simd::integers::{IntegerSet, Integers, with_integers};
@@ -19,8 +19,7 @@ pub(super) fn summed_bytes(graph: &Graph, value: Value) -> Option<(Value, [Dim; 
     let cast = &graph[graph[value].inputs[0]];
     let Op::Map(expr) = &cast.op else { return None };
     let is_cast = matches!(expr.terms(), [(Term::Input(_), from), (Term::Cast(_), DType::F32)] if from.is_byte());
-    let (first, end, shape) = (axes[0], axes[axes.len() - 1] + 1, &cast.ty.shape);
-    let sizes: [Dim; 3] = [0..first, first..end, end..shape.len()].map(|axes| shape[axes].iter().product());
+    let sizes = around(&cast.ty.shape, axes[0]..=axes[axes.len() - 1]);
     (is_cast && !sizes[2].is(1) && graph.guards.less(&sizes[1], MOST_ROWS)).then(|| (cast.inputs[0], sizes))
 }
 

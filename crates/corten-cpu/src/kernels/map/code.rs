@@ -4,7 +4,7 @@ use corten_ir::{Binary, DType, Expr, Term, Unary};
 
 use super::activation::Activation;
 
-pub(super) const MOST_INPUTS: usize = 16;
+pub(in crate::kernels) const MOST_INPUTS: usize = 16;
 pub(super) const MOST_SLOTS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -8,9 +8,9 @@ mod interpreter;
 
 use corten_ir::{DType, Expr, Layout, Result, Value};
 
-pub(super) use self::code::Code;
+pub(super) use self::code::{Code, MOST_INPUTS};
 pub(super) use self::interpreter::Plane;
-use super::copy::{Blocks, merge_axes};
+use super::blocks::{Blocks, merge_axes};
 use super::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::ptr::Rows;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{BLOCK, PITCH, PanelTerms, RUN, RowTerms};
-use crate::kernels::epilogue::Sink;
+use crate::kernels::sink::Sink;
 use crate::kernels::tile::{self, Format, Left, Panel, Prefetch};
 use crate::ptr::{Ptr, Rows};
 use crate::simd::{Simd, Vector};

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use corten_ir::Strided;
+use num_integer::gcd;
 
 use crate::axes::Split;
 use crate::simd::Simd;
@@ -29,10 +30,6 @@ pub(super) struct Task {
     pub group: usize,
     pub rows: Range<usize>,
     pub panel: usize,
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl Grid {

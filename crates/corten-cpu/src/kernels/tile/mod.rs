@@ -14,7 +14,7 @@ use self::panel::Stored;
 pub(super) use self::panel::{Format, Panel};
 pub(super) use self::prefetch::Prefetch;
 use self::prefetch::turns;
-use super::epilogue::Sink;
+use super::sink::Sink;
 use crate::ptr::Ptr;
 use crate::simd::{MOST_LANES, Simd, lanes};
 

@@ -1,8 +1,10 @@
 //! The loop that slides a window along one or two rows of the result.
 
-use super::Slide;
+use corten_ir::Dim;
+
 use crate::axes::chunks;
-use crate::kernels::epilogue::Sink;
+use crate::kernels::sink::Sink;
+use crate::kernels::slide::Slide;
 use crate::ptr::{Ptr, Rows};
 use crate::simd::{Simd, Vector};
 
@@ -42,7 +44,7 @@ impl Lines {
     pub unsafe fn slide<S: Simd, const COMBINE: u8, const TAPS: usize, const STRIDE: usize>(
         &self,
         simd: S,
-        [down, across]: [&Slide; 2],
+        [down, across]: [&Slide<Dim>; 2],
         weights: Ptr<f32>,
     ) {
         simd.enter(

@@ -5,13 +5,14 @@ mod lines;
 use std::ops::Range;
 use std::sync::Arc;
 
-use corten_ir::{Dim, Graph, Layout, Op, Reduction, Result, Value, Window};
+use corten_ir::{Dim, Graph, Op, Reduction, Result, Value, Window};
 
 use self::lines::{Lines, MAX, RUN, SUM, WEIGHTED};
 use super::chain::{self, Stage};
 use super::epilogue::{Corner, Epilogue};
 use super::pack::Weights;
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::slide::{Slide, as_image};
+use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
 use crate::pages::Pages;
@@ -22,16 +23,6 @@ pub(super) fn is_depthwise(graph: &Graph, conv: Value) -> bool {
     let (Op::Conv { groups, .. }, weights) = (&graph[conv].op, graph[conv].inputs[1]) else { return false };
     let one_each = matches!(graph.fixed_shape(weights).as_deref(), Some([_, 1, filters] | [_, _, 1, filters]) if filters == groups);
     one_each && *groups > 1 && graph[weights].is_constant
-}
-
-/// One spatial axis of a window.
-#[derive(Clone)]
-struct Slide {
-    taps: usize,
-    stride: usize,
-    dilation: usize,
-    before: Dim,
-    outputs: Dim,
 }
 
 enum Combine {
@@ -48,28 +39,7 @@ pub(super) fn lower<S: Simd>(
     epilogue: Option<Value>,
 ) -> Result<()> {
     let graph = lowering.graph;
-    let (shape, rank) = (graph.shape(value), window.kernel.len());
-    let slide = |axis: usize| Slide {
-        taps: window.kernel[axis],
-        stride: window.strides[axis],
-        dilation: window.dilations[axis],
-        before: window.before[axis].clone(),
-        outputs: shape[axis + 1].clone(),
-    };
-    // A line is an image of one row.
-    let down = if rank == 2 {
-        slide(0)
-    } else {
-        Slide { taps: 1, stride: 1, dilation: 1, before: Dim::ZERO, outputs: Dim::ONE }
-    };
-    let as_image = |layout: &Layout| {
-        let mut layout = with_adjacent_columns(layout)?;
-        if rank == 1 {
-            layout.shape.insert(1, Dim::ONE);
-            layout.strides.insert(1, Dim::ZERO);
-        }
-        Some(layout)
-    };
+    let [down, across] = Slide::both(graph, value, window);
     let mut operands = vec![lowering.operand_fitting(graph[value].inputs[0], as_image)?];
     let combine = match graph[value].op {
         Op::Pool { reduction: Reduction::Max, .. } => Combine::Max,
@@ -77,11 +47,7 @@ pub(super) fn lower<S: Simd>(
         _ => Combine::Weighted(pack_weights(lowering, graph[value].inputs[1])?),
     };
     let epilogue = Epilogue::fuse(lowering, value, epilogue, Epilogue::as_rows(&graph.guards), &mut operands)?;
-    lowering.emit(
-        Some(value),
-        operands,
-        Sliding { simd: lowering.simd, down, across: slide(rank - 1), combine, epilogue },
-    );
+    lowering.emit(Some(value), operands, Sliding { simd: lowering.simd, down, across, combine, epilogue });
     Ok(())
 }
 
@@ -104,8 +70,8 @@ fn pack_weights<S: Simd>(lowering: &Lowering<S>, weights: Value) -> Result<Arc<P
 /// Operands: the result `[1, pixels, channels]`, the image `[batch, height, width, channels]`, and the epilogue's.
 struct Sliding<S> {
     simd: S,
-    down: Slide,
-    across: Slide,
+    down: Slide<Dim>,
+    across: Slide<Dim>,
     combine: Combine,
     epilogue: Epilogue,
 }
@@ -206,13 +172,7 @@ impl<S: Simd> Kernel for Sliding<S> {
 
 impl<S: Simd> Stage for Sliding<S> {
     fn window(&self) -> Option<chain::Window> {
-        let Slide { taps, stride, dilation, before, outputs } = self.down.clone();
-        Some(chain::Window {
-            span: (taps - 1) * dilation + 1,
-            stride,
-            before,
-            extent: [outputs, self.across.outputs.clone()],
-        })
+        Some(chain::Window::of([&self.down, &self.across]))
     }
 
     unsafe fn run_pixels(&self, frame: &Frame, pixels: Range<usize>) {

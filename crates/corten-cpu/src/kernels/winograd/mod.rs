@@ -10,10 +10,12 @@ use std::sync::Arc;
 
 use corten_ir::{Dim, Graph, Op, Result, Strided, Value, Window};
 
-use super::epilogue::{Corner, Epilogue, Sink};
+use super::epilogue::{Corner, Epilogue};
+use super::fits::with_adjacent_columns;
 use super::pack::{Packed, Treatment};
+use super::sink::Sink;
 use super::tile::{self, Format, Left, Prefetch, TILE_ROWS};
-use super::{Frame, Kernel, with_adjacent_columns};
+use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
 use crate::ptr::{Ptr, Rows};

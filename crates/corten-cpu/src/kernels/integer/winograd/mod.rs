@@ -13,11 +13,12 @@ use corten_ir::{Dim, Result, Strided, Value, Window};
 
 use self::filters::Filters;
 use super::epilogue::Epilogue;
-use super::image::{Image, Slide, as_image, repeat};
+use super::image::{Image, repeat};
 use super::sink::Sink;
 use super::tile::TILE_ROWS;
 use super::weights;
 use crate::axes::{Split, chunks};
+use crate::kernels::slide::{Slide, as_image};
 use crate::kernels::{Frame, Kernel};
 use crate::lowering::Lowering;
 use crate::ptr::Ptr;
