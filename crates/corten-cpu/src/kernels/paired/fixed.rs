@@ -18,10 +18,10 @@ const LONGEST: f32 = 32_000.0;
 /// Longer sums leave each number so few bits that `bfloat16` would round less.
 const DEEPEST: usize = 16_384;
 /// A weight this far below its column's root mean square counts as absent, and a column may lack this share.
-const FAINT: f32 = 1.0 / 16.0;
-const MOST_ABSENT: f32 = 0.4;
+const FAINT: f32 = 1.0 / 32.0;
+const MOST_ABSENT: f32 = 0.6;
 /// No step may be weaker in a panel than this share of the others, unless its weights are zero everywhere.
-const WEAKEST: f32 = 1.0 / 8.0;
+const WEAKEST: f32 = 1.0 / 32.0;
 const NO_SIZE: f32 = 1e-9;
 
 /// The lanes that hold `depth` steps.
