@@ -111,9 +111,9 @@ def cublas(case: Case) -> float:
 def on_cpu(case: Case) -> dict[str, float]:
     gemm = import_module("corten").gemm
     case.check("Corten", gemm(case.a, case.b))
+    time.sleep(0.2)  # OpenBLAS's threads spin on for a while
     ours = microseconds(lambda: gemm(case.a, case.b))
     theirs = microseconds(lambda: case.a @ case.b)
-    time.sleep(0.2)  # OpenBLAS's threads spin on for a while
     return {"Corten": ours, "OpenBLAS": theirs}
 
 

@@ -1,7 +1,7 @@
 //! Rewrites nodes into the forms that the kernels take.
 
 use corten_compile::{rewrite, split_strided_norms};
-use corten_ir::{Binary, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
+use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
 
 use crate::kernels::{Method, method, pads_itself};
 use crate::recast::recast_convolutions;
@@ -33,6 +33,7 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
             Op::Conv { groups: 1, window } if !window.is_padded() && method::<S>(graph, value) == Method::Product => {
                 Ok(gate_the_weights(graph, value)?.unwrap_or(value))
             }
+            Op::MatMul if node.ty.dtype == DType::F32 => Ok(dot_products(graph, value)?.unwrap_or(value)),
             Op::Pool { reduction, window } => pool_in_planes(graph, reduction, node.inputs[0], window),
             Op::Reduce { reduction, axes } => {
                 let runs = axes.chunk_by(|&a, &b| graph.shape(node.inputs[0])[a + 1..b].iter().all(|size| size.is(1)));
@@ -48,6 +49,28 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
             _ => Ok(value),
         }
     })
+}
+
+/// A matrix times one vector as sums along its rows. As a product, it would fill one lane of each register.
+fn dot_products(graph: &mut Graph, product: Value) -> Result<Option<Value>> {
+    let (&[a, b], shape) = (&graph[product].inputs[..], graph.shape(product).to_vec()) else { return Ok(None) };
+    let last = shape.len() - 1;
+    let columns = graph.move_axis(b, last - 1, last)?;
+    let (matrix, vector) = match (shape[last - 1].is(1), shape[last].is(1)) {
+        (_, true) => (a, columns),
+        // Constant weights are packed for the other kernel, which then needs no sums across lanes.
+        (true, _) if !graph[b].is_constant => (columns, a),
+        _ => return Ok(None),
+    };
+    let [rows, repeated] = [matrix, vector].map(|operand| graph.viewed(operand).1);
+    let is_long = rows.shape[last].as_fixed().is_none_or(|depth| depth >= 32);
+    let is_one_vector = repeated.strides[..last].iter().all(|stride| stride.is(0));
+    if !(is_long && is_one_vector && rows.strides[last].is(1) && repeated.strides[last].is(1)) {
+        return Ok(None);
+    }
+    let sums =
+        graph.binary(Binary::Mul, matrix, vector).and_then(|terms| graph.reduce(Reduction::Sum, terms, &[last]))?;
+    graph.reshape(sums, &shape).map(Some)
 }
 
 /// Moves a factor per channel, as from squeeze-and-excite, from a large image onto the few weights that read it.

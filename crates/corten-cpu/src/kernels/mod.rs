@@ -114,7 +114,7 @@ fn hosts<S: Simd>(lowering: &Lowering<S>, value: Value) -> Option<Value> {
 /// Whether the kernel of `value`'s only user might compute `value` too.
 pub(crate) fn may_fuse_into_user<S: Simd>(lowering: &Lowering<S>, value: Value) -> bool {
     hosts(lowering, value).is_some()
-        || reduce::deviation(lowering, value).is_some()
+        || reduce::summands(lowering, value).is_some()
         || integer::may_fuse_into_user(lowering, value)
 }
 

@@ -25,7 +25,7 @@ pub(super) fn lower<S: Simd>(
     let (input, [outer, len, inner]) = (graph[value].inputs[0], planes(graph, value, axes));
     let fit = |layout: &Layout| fitted(graph, layout, [&outer, &len, &inner]);
     let mut sources = Vec::new();
-    for source in deviation(lowering, unreshaped(graph, input)).map_or(vec![input], Vec::from) {
+    for source in summands(lowering, unreshaped(graph, input)).map_or(vec![input], Vec::from) {
         sources.push(lowering.operand_fitting(source, fit)?);
     }
     if !inner.is(1) && !graph.guards.less(&len, PARTS * SHORTEST_PART) {
@@ -51,25 +51,35 @@ fn fitted(graph: &Graph, layout: &Layout, shape @ [.., inner]: [&Dim; 3]) -> Opt
     with_adjacent_columns(&if inner.is(1) { layout.permute(&[0, 2, 1]) } else { layout.clone() }).map(|_| layout)
 }
 
-/// `x` and `center`, if `map` is `(x - center)²` and is only summed down columns that each have one center.
-pub(super) fn deviation<S: Simd>(lowering: &Lowering<S>, map: Value) -> Option<[Value; 2]> {
+/// The two operands of `map`, if its only user sums it and can compute it on the way.
+///
+/// That is their product if the sums run along rows, or `(x - center)²` down columns that each have one center.
+pub(super) fn summands<S: Simd>(lowering: &Lowering<S>, map: Value) -> Option<[Value; 2]> {
     let (graph, mut user) = (lowering.graph, lowering.uses.only_user(map)?);
     if matches!(graph[user].op, Op::View(_)) && unreshaped(graph, user) == map {
         user = lowering.uses.only_user(user)?;
     }
-    let (Op::Map(expr), Op::Reduce { reduction: Reduction::Sum | Reduction::Mean, axes }, &[x, center]) =
+    let (Op::Map(expr), Op::Reduce { reduction: Reduction::Sum | Reduction::Mean, axes }, &[a, b]) =
         (&graph[map].op, &graph[user].op, &graph[map].inputs[..])
     else {
         return None;
     };
-    let terms = [Term::Input(0), Term::Input(1), Term::Binary(Binary::Sub, 0, 1), Term::Binary(Binary::Mul, 2, 2)];
-    let shape = planes(graph, user, axes);
-    let is_squared = expr.terms() == terms.map(|term| (term, DType::F32)) && !shape[2].is(1) && !graph[map].is_constant;
+    let (shape, terms) = (planes(graph, user, axes), Vec::from_iter(expr.terms().iter().map(|&(term, _)| term)));
     let layout = |input: Value| fitted(graph, &graph.viewed(input).1, shape.each_ref());
-    (is_squared && layout(center)?.strides[1].is(0)).then_some([x, center])
+    let is_fused = match terms[..] {
+        _ if graph[map].is_constant || expr.terms().iter().any(|&(_, dtype)| dtype != DType::F32) => false,
+        [Term::Input(0), Term::Input(1), Term::Binary(Binary::Mul, 0, 1)] => {
+            shape[2].is(1) && layout(a).is_some() && layout(b).is_some()
+        }
+        [Term::Input(0), Term::Input(1), Term::Binary(Binary::Sub, 0, 1), Term::Binary(Binary::Mul, 2, 2)] => {
+            !shape[2].is(1) && layout(b)?.strides[1].is(0)
+        }
+        _ => false,
+    };
+    is_fused.then_some([a, b])
 }
 
-/// Operands: the result `[outer, parts, inner]` and the input `[outer, len, inner]`; for squared deviations, their centers too.
+/// Operands: the result `[outer, parts, inner]` and the input `[outer, len, inner]`, or two [`summands`] of that shape.
 struct Reduce<S> {
     simd: S,
     reduction: Reduction,
@@ -122,24 +132,17 @@ impl<S: Simd> Reduce<S> {
                             let from = Rows { start: from.start.offset((plane / parts) as isize * per_plane), ..from };
                             // SAFETY: the caller's promise; each task has its own part of the result.
                             unsafe {
+                                let other = (frame.layouts.len() > 2).then(|| {
+                                    frame.first::<f32>(2).offset((plane / parts) as isize * frame.layouts[2].strides[0])
+                                });
                                 if along_rows {
-                                    let total = fold(
-                                        simd,
-                                        (from.start, rows.len()),
-                                        start,
-                                        #[inline(always)]
-                                        |_, _, x| x,
-                                        combine,
-                                    );
-                                    to.write(across_lanes::<S>(total, combine) / divisor);
+                                    let total = along_row(simd, (from.start, rows.len()), other, start, combine);
+                                    to.write(total / divisor);
                                     continue;
                                 }
                                 for block in chunks(columns.clone(), 4 * S::LANES) {
                                     let (from, to) = (from.from(0, block.start), to.add(block.start));
-                                    let centers = (frame.layouts.len() > 2).then(|| {
-                                        let first = (plane / parts) as isize * frame.layouts[2].strides[0];
-                                        frame.first::<f32>(2).offset(first).add(block.start)
-                                    });
+                                    let centers = other.map(|centers| centers.add(block.start));
                                     let size = (rows.len(), block.len());
                                     down_columns(simd, (from, centers), size, (start, divisor), combine, to);
                                 }
@@ -152,8 +155,36 @@ impl<S: Simd> Reduce<S> {
     }
 }
 
+/// Reduces a row, or its products with `factors`.
 #[inline(always)]
-fn across_lanes<S: Simd>(mut vector: S::V, combine: impl Fn(S::V, S::V) -> S::V) -> f32 {
+unsafe fn along_row<S: Simd>(
+    simd: S,
+    row: (Ptr<f32>, usize),
+    factors: Option<Ptr<f32>>,
+    start: f32,
+    combine: impl Fn(S::V, S::V) -> S::V + Copy,
+) -> f32 {
+    // SAFETY: the caller's promise that both may be read.
+    let mut vector = unsafe {
+        match factors {
+            Some(factors) => fold(
+                simd,
+                row,
+                start,
+                #[inline(always)]
+                |at, lanes, x| x * simd.load_first(factors.add(at), lanes),
+                combine,
+            ),
+            None => fold(
+                simd,
+                row,
+                start,
+                #[inline(always)]
+                |_, _, x| x,
+                combine,
+            ),
+        }
+    };
     for _ in 0..S::LANES.ilog2() {
         let (low, high) = vector.interleave(vector);
         vector = combine(low, high);

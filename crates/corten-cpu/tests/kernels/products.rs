@@ -148,3 +148,14 @@ fn chains_of_expansion_depthwise_and_projection() {
     });
     assert!(steps.iter().any(|step| step.matches('→').count() == 2), "{steps:?}");
 }
+
+#[test]
+fn a_matrix_by_a_vector_is_one_reduction() {
+    let steps = check(20, Tolerance::Overall(2e-5), |case| {
+        let (rows, depth) = (case.size(2, 4), case.size(32, 9));
+        let (matrix, vector) = (case.input(&[rows, depth.clone()]), case.input(&[Dim::ONE, depth]));
+        let (left, right) = case.pick(&[(matrix, vector), (vector, matrix)]);
+        case.graph.transpose(right, &[1, 0]).and_then(|right| case.graph.matmul(left, right))
+    });
+    assert!(steps.iter().all(|step| step == "reduce sum"), "{steps:?}");
+}
