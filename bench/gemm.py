@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Race Corten's float32 GEMM against CLBlast, cuBLAS and OpenBLAS, on the shapes of Baidu's DeepBench.
+"""Race Corten's GEMM against CLBlast, cuBLAS and OpenBLAS, on the shapes of Baidu's DeepBench.
 
-    gemm.py [MxNxK[:TN] ...] [--set nine|twenty] [--backend opencl] [--layout row] [--tune SECONDS] [--json FILE]
+    gemm.py [MxNxK[:TN] ...] [--set nine|twenty] [--backend opencl] [--layout row] [--dtype float32]
+            [--tune SECONDS] [--json FILE]
 
 On a GPU, operands are on the device, and each figure is the time for one of many products that follow
 each other: the median of five runs of 10 ms. CLBlast is the system's, as installed; cuBLAS is PyTorch's,
@@ -41,13 +42,13 @@ SETS = {
     "35x8457x2560 35x8457x1760:TN 7680x64x2560 3072x128x1024:TN 1024x16x500000 1024x700x512:TN 6144x32x2048 "
     "512x24000x1536 1024x32x512:NT 7680x2x2560 4608x1500x1536 512x1x500000 176x1500x1408 3072x1500x128",
 }
-Matrix = NDArray[np.float32]
+Matrix = NDArray[Any]
 
 
 class Case:
     """Random factors that lie in memory as the shape and the layout say."""
 
-    def __init__(self, shape: str, layout: str) -> None:
+    def __init__(self, shape: str, layout: str, dtype: str) -> None:
         sizes, _, transposes = shape.partition(":")
         self.m, self.n, self.k = map(int, sizes.split("x"))
         self.transposed = [letter == "T" for letter in transposes or "NN"]
@@ -55,16 +56,17 @@ class Case:
         random = np.random.default_rng(0)
 
         def matrix(rows: int, columns: int, transposed: bool) -> Matrix:
-            flat = random.random(rows * columns, np.float32) - np.float32(0.5)
+            flat = (random.random(rows * columns, np.float32) - np.float32(0.5)).astype(dtype)
             return flat.reshape((rows, columns), order="F" if transposed != self.by_columns else "C")
 
         self.a, self.b = matrix(self.m, self.k, self.transposed[0]), matrix(self.k, self.n, self.transposed[1])
-        self.c = np.zeros((self.m, self.n), np.float32, "F" if self.by_columns else "C")
+        self.c = np.zeros((self.m, self.n), dtype, "F" if self.by_columns else "C")
 
     def check(self, name: str, result: Matrix) -> None:
         x = np.random.default_rng(1).standard_normal(self.n, np.float32)
         expected = self.a @ (self.b @ x)
-        if not np.linalg.norm(result @ x - expected) < 1e-4 * np.linalg.norm(expected):
+        tolerance = 2e-3 if result.dtype == np.float16 else 1e-4
+        if not np.linalg.norm(result @ x - expected) < tolerance * np.linalg.norm(expected):
             sys.exit(f"{name} is wrong for {self.m}x{self.n}x{self.k}")
 
 
@@ -118,21 +120,32 @@ def on_cpu(case: Case) -> dict[str, float]:
 
 
 def on_gpu(shapes: list[str], args: argparse.Namespace) -> list[dict[str, float]]:
-    options = ["--backend", args.backend, "--layout", args.layout, "--seconds", str(args.tune), "--json"]
+    options = [
+        "--backend",
+        args.backend,
+        "--layout",
+        args.layout,
+        "--dtype",
+        args.dtype,
+        "--seconds",
+        str(args.tune),
+        "--json",
+    ]
     report: Any = json.loads(
         subprocess.check_output([sys.executable, "-m", "corten", "tune", "gemm", *shapes, *options])
     )
     print(report["device"])
     rows = [{"Corten": shape["after"]["microseconds"]} for shape in report["shapes"]]
     peers: dict[str, Callable[[Case], float]] = {}
-    if args.backend.startswith("opencl") and (path := os.environ.get("CLBLAST") or ctypes.util.find_library("clblast")):
+    has_clblast = args.backend.startswith("opencl") and args.dtype == "float32"
+    if has_clblast and (path := os.environ.get("CLBLAST") or ctypes.util.find_library("clblast")):
         queue = Queue(report["device"])
         library = ctypes.CDLL(path)
         peers["CLBlast"] = lambda case: clblast(case, queue, library)
     if "NVIDIA" in report["device"] and find_spec("torch"):
         peers["cuBLAS"] = cublas
     for shape, row in zip(shapes, rows, strict=True):
-        case = Case(shape, args.layout)
+        case = Case(shape, args.layout, args.dtype)
         row.update({name: peer(case) for name, peer in peers.items()})
     return rows
 
@@ -143,12 +156,13 @@ def main() -> None:
     parser.add_argument("--set", default="nine", choices=SETS)
     parser.add_argument("--backend", default="opencl")
     parser.add_argument("--layout", default="row", choices=["row", "column"])
+    parser.add_argument("--dtype", default="float32", choices=["float32", "float16"])
     parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="search for so long for each shape")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     shapes = args.shapes or SETS[args.set].split()
     is_cpu = args.backend == "cpu"
-    rows = [on_cpu(Case(shape, args.layout)) for shape in shapes] if is_cpu else on_gpu(shapes, args)
+    rows = [on_cpu(Case(shape, args.layout, args.dtype)) for shape in shapes] if is_cpu else on_gpu(shapes, args)
 
     ours, *peers = rows[0]
     print(f"{'':20}{ours:>10}" + "".join(f"{peer:>10}{'ratio':>7}" for peer in peers))

@@ -24,10 +24,15 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(scalar)
 
 
+def as_array(value: Any) -> NDArray[Any]:
+    has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
+
+
 def dense(name: str, value: Any, wanted: str | None) -> NDArray[Any]:
     """`value` as an aligned, row-major array in this machine's byte order."""
     try:
-        array = np.asarray(value)
+        array = as_array(value)
         # Python's own numbers have no width, so they take the input's type if that drops no fraction.
         if wanted and type(value) in (bool, int, float, list, tuple):
             allowed = "b" if wanted == "bool" else "biuf" if "float" in wanted else "biu"
@@ -38,5 +43,5 @@ def dense(name: str, value: Any, wanted: str | None) -> NDArray[Any]:
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
     except MemoryError as cause:
         raise OutOfMemoryError(f'input "{name}": {cause}') from cause
-    except (TypeError, ValueError, OverflowError, RuntimeError) as cause:
+    except (TypeError, ValueError, OverflowError, RuntimeError, BufferError) as cause:
         raise InputError(f'input "{name}": cannot make an array of this {type(value).__name__}: {cause}') from cause

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from corten._core import NativeBlas
 from corten._errors import InputError
 
-_DLPACK_CUDA = 2
+# DLPack's numbers for a card's memory and for managed memory.
+_ON_CARD = (2, 13)
 
 
 class _Matrices(NamedTuple):
@@ -71,15 +72,15 @@ def _blas(backend: str, threads: int | None) -> NativeBlas:
 
 
 def _is_on_card(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _ON_CARD
 
 
 def _array(name: str, value: Any) -> Any:
-    import numpy as np
+    from corten._arrays import as_array
 
     try:
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as cause:
+        return as_array(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as cause:
         raise InputError(f"{name}: cannot make an array of this {type(value).__name__}: {cause}") from cause
 
 

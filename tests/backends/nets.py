@@ -1,8 +1,13 @@
 """Builds small ONNX models from calls, and judges a backend's results by those of the reference."""
 
 import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 
 import corten
@@ -10,6 +15,7 @@ import corten
 # CORTEN_TEST_BACKENDS names backends that must work. Without it, all that this machine has are tested.
 BACKENDS = os.environ.get("CORTEN_TEST_BACKENDS", "").split() or [b for b in corten.backends() if b != "reference"]
 GPUS = [name for name in BACKENDS if not name.startswith("cpu")]
+on_each_gpu = pytest.mark.parametrize("backend", GPUS)
 TOLERANCE = {"exact": 2e-5, "f16": 4e-3, "bf16": 3e-2}
 
 
@@ -97,3 +103,22 @@ def check(model, feeds, backend, precision="exact"):
     for _ in range(2):
         np.testing.assert_equal(loaded.run(feeds), first)
     return loaded
+
+
+def start(script, backend):
+    """Starts a script in a process of its own, where it finds `backend` and all that is here."""
+    opening = (
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r}); from nets import *; backend = {backend!r}\n"
+    )
+    command = [sys.executable, "-c", opening + textwrap.dedent(script)]
+    # Python's copy of the environment: a loaded driver may have changed the process's own, and with it the devices.
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ)
+
+
+def printed_by(process):
+    try:
+        printed, complaints = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert process.returncode == 0, complaints
+    return printed

@@ -59,6 +59,29 @@ def test_views_are_read_as_they_lie(left, right, orders, backend):
     assert_near(corten.gemm(a.T, b.T, trans_a=True, trans_b=True, backend=backend), wide(a) @ b)
 
 
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name.startswith("cuda")])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2200, 520), (520, 2312)),
+        ((1001, 1203), (1203, 1099)),
+        ((136, 4104), (4104, 72)),
+        ((20, 264, 328), (20, 328, 200)),
+        ((20, 264, 328), (328, 203)),
+    ],
+    ids=["large", "odd", "deep", "batch", "shared"],
+)
+def test_halves_on_tensor_cores(left, right, orders, backend):
+    def matrices(shape, order, seed):
+        x = normal(*shape, seed=seed).astype(np.float16)
+        return x if order == "C" else np.ascontiguousarray(x.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+    a, b = matrices(left, orders[0], 0), matrices(right, orders[1], 1)
+    c = matrices((*left[:-1], right[-1]), "C", 2)
+    assert_near(corten.gemm(a, b, c, alpha=0.5, beta=-2, backend=backend), 0.5 * wide(a) @ b - 2 * wide(c), "float16")
+
+
 @on_each
 def test_batches_broadcast_and_out_may_be_c(backend):
     a, b, whole = normal(5, 9, 30)[::2], normal(30, 6, seed=1), normal(3, 9, 10, seed=2)

@@ -1,10 +1,13 @@
 """Every case on every backend."""
 
+import os
 from functools import partial
 
 import pytest
 from cases import LAYERS, OTHERS, detector, encoder
-from nets import BACKENDS, GPUS, assert_alike, build, check
+from nets import BACKENDS, GPUS, assert_alike, build, check, on_each_gpu
+from oracles import assert_close, load, run
+from random_graphs import Builder
 
 import corten
 
@@ -41,3 +44,12 @@ def test_new_sizes_need_no_new_kernels(case, sizes, precision, backend, cache):
         _, feeds = build(partial(lambda size, net: case(net, *size), size))
         assert_alike(loaded.run(feeds), reference.run(feeds), precision)
     assert set(cache.glob("kernels/*")) == compiled
+
+
+@on_each_gpu
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CORTEN_RANDOM_GPU_GRAPHS", "4"))))
+def test_random_graph(seed, backend):
+    model, calls = Builder(seed).build()
+    loaded = load(model, [backend, "cpu"])
+    for feeds in calls:
+        assert_close(loaded.run(feeds).values(), run(model, feeds, "reference"), 2e-4)

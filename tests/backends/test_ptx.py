@@ -7,6 +7,7 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cases import LAYERS, OTHERS, detector, encoder
 from nets import build
@@ -23,11 +24,17 @@ def large(net):
     return net.Add(net.linear(net.Gelu(net.linear(x, 256, 1024)), 1024, 256), x)
 
 
+def of_activations(net):
+    """Both operands come by the copy engine, in either order."""
+    a, b = (net.given(np.zeros((9, 1024, 1024), np.float16)) for _ in range(2))
+    return [(net.MatMul(a, right), "float16") for right in (b, net.Transpose(b, perm=[0, 2, 1]))]
+
+
 @pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed: pip install nvidia-cuda-nvcc")
 @pytest.mark.parametrize(
     ("architecture", "precision", "cases"),
     [
-        ("90a", "f16", [*LAYERS.values(), large, encoder, detector]),
+        ("90a", "f16", [*LAYERS.values(), large, of_activations, encoder, detector]),
         ("90a", "exact", [*OTHERS.values(), encoder]),
         ("80", "bf16", [encoder, detector, LAYERS["squeeze_and_excite"]]),
         ("75", "bf16", [encoder, OTHERS["half_model"]]),

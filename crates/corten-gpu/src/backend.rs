@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use corten_compile::{Backend, Precision, Program, WeightCache};
 use corten_ir::{Graph, Result, Value, error};
+use parking_lot::Mutex;
 
 use crate::device::{self, Device, Pool};
 use crate::disk::Shelf;
@@ -21,6 +22,8 @@ pub struct Gpu {
     pub(crate) pool: Arc<Pool>,
     /// The weights and kernels that the model's plans share.
     pub(crate) shared: WeightCache,
+    /// Held while those are made, so that no thread finds one that another has only promised.
+    preparing: Mutex<()>,
     pub(crate) binaries: Shelf,
     pub(crate) tuner: Arc<Tuner>,
 }
@@ -49,6 +52,7 @@ impl Gpu {
             most_threads: device.target().threads.into(),
             pool: Pool::new(device.clone()),
             shared: WeightCache::default(),
+            preparing: Mutex::default(),
             binaries: Shelf::new("kernels", device.identity()),
             tuner: Arc::new(Tuner::new(Shelf::new("tuning", device.identity()))),
             device,
@@ -61,9 +65,14 @@ impl Gpu {
 
     /// Makes kernels for the target, and again with smaller blocks if the device had no registers for some.
     pub(crate) fn fitted<T>(&self, make: impl Fn(&Target) -> Result<T>) -> Result<T> {
-        let target = self.target();
-        make(&target)
-            .or_else(|error| if self.target().threads < target.threads { self.fitted(make) } else { Err(error) })
+        let _alone = self.pool.device().map(|_| self.preparing.lock())?;
+        loop {
+            let target = self.target();
+            match make(&target) {
+                Err(_) if self.target().threads < target.threads => {}
+                made => return made,
+            }
+        }
     }
 
     /// The backends that have a device on this machine.

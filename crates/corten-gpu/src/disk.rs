@@ -1,15 +1,15 @@
 //! Compiled kernels and tuning results, kept between processes.
 //!
-//! The cache only saves time. An entry that cannot be read, or does not match its checksum, counts as missing, and one
-//! that cannot be written is dropped.
+//! The cache only saves time. An entry that cannot be read, or does not match its checksum, counts as missing.
 
 use std::fs;
 use std::hash::Hash;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use corten_ir::Fingerprint;
+use corten_ir::{Error, Fingerprint, Result, error};
 use etcetera::BaseStrategy;
+use tempfile::NamedTempFile;
 
 const MOST_BYTES: u64 = 512 << 20;
 
@@ -17,6 +17,10 @@ const MOST_BYTES: u64 = 512 << 20;
 pub fn root() -> Option<PathBuf> {
     let chosen = std::env::var_os("CORTEN_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
     chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("corten")))
+}
+
+fn unwritable(path: &Path, cause: io::Error) -> Error {
+    error!(Io, "cannot write to the cache at {}: {cause}", path.display())
 }
 
 /// One kind of entry, for one device and driver.
@@ -60,13 +64,24 @@ impl Shelf {
         listing.filter(move |entry| entry.file_name().to_str().is_some_and(is_entry))
     }
 
-    pub fn put(&self, key: &impl Hash, contents: &[u8]) -> io::Result<()> {
-        let (folder, name) = (self.folder.as_ref().ok_or(io::ErrorKind::NotFound)?, self.name(key));
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&[Self::checksum(&name, contents).as_bytes(), contents].concat())?;
-        file.persist(folder.join(name))?;
-        Ok(())
+    /// Other processes see the old entry or the new one, and never a part of it.
+    pub fn put(&self, key: &impl Hash, contents: &[u8]) -> Result<()> {
+        let name = self.name(key);
+        let draft = self.draft(&[Self::checksum(&name, contents).as_bytes(), contents].concat())?;
+        let path = draft.path().with_file_name(name);
+        draft.persist(&path).map(drop).map_err(|cause| unwritable(&path, cause.error))
+    }
+
+    /// Fails if an entry could not be put now, so that a long search need not be in vain.
+    pub fn check_writable(&self) -> Result<()> {
+        self.draft(&[0]).map(drop)
+    }
+
+    fn draft(&self, bytes: &[u8]) -> Result<NamedTempFile> {
+        let folder =
+            self.folder.as_ref().ok_or_else(|| error!(Io, "there is no folder for the cache: set CORTEN_CACHE"))?;
+        let file = fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder));
+        file.and_then(|mut file| file.write_all(bytes).map(|()| file)).map_err(|cause| unwritable(folder, cause))
     }
 
     /// Removes the oldest entries of an overfull shelf.

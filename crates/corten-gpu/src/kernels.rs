@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use corten_ir::{Result, bail, ensure};
+use corten_ir::{Dim, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use crate::Gpu;
@@ -16,6 +16,7 @@ pub struct Loaded {
     pub function: Resource,
     pub geometry: Geometry,
     pub parameters: Vec<Parameter>,
+    pub extents: Vec<Dim>,
     pub shared_bytes: usize,
 }
 
@@ -34,7 +35,7 @@ pub fn trace<T: Template>(target: &Target, task: &T, tiling: &T::Tiling, is_back
 /// From the cache if it is there, and within the device's limits.
 fn load(gpu: &Gpu, kernel: &lang::Kernel, has_compiled: &AtomicBool) -> Result<Resource> {
     let (device, shared) = (&gpu.device, kernel.shared_bytes);
-    let buffers = kernel.parameters.iter().filter(|parameter| !matches!(parameter, Parameter::Size(_))).count();
+    let buffers = kernel.parameters.iter().filter(|parameter| !parameter.is_word()).count();
     let Target { shared_bytes, operands, .. } = *device.target();
     ensure!(shared <= shared_bytes, Unsupported, "it needs {shared} bytes of shared memory, of {shared_bytes}");
     ensure!(buffers <= operands, Unsupported, "it needs {buffers} buffers, and the device binds {operands}");
@@ -101,8 +102,8 @@ impl<'a> Jobs<'a> {
         let job = move || {
             let kernel = trace(gpu.device.target(), &*task, &tiling, is_backwards);
             let function = load(gpu, &kernel, &has_compiled).map_err(|error| error.within(name))?;
-            let lang::Kernel { geometry, parameters, shared_bytes, .. } = kernel;
-            Ok(Loaded { function, geometry, parameters, shared_bytes })
+            let lang::Kernel { geometry, parameters, extents, shared_bytes, .. } = kernel;
+            Ok(Loaded { function, geometry, parameters, extents, shared_bytes })
         };
         self.promise(key, || Ok(job))
     }

@@ -4,70 +4,20 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use corten_compile::{Block, MemoryMap, Program, Stopwatch, Work};
-use corten_ir::{DType, Dim, Fingerprint, Result, Sampling, Tensor, bail, ensure, evaluate_shape};
+use corten_ir::{DType, Dim, ErrorKind, Result, Sampling, Tensor, bail, evaluate_shape};
 use parking_lot::Mutex;
 
 use crate::Gpu;
-use crate::device::{Argument, Device, Launch, Lease, Location, Place, Pool, Resource, Sequence};
-use crate::kernels::{Loaded, Promise, kept};
-use crate::lang::Parameter;
-use crate::lang::nvidia::TensorMap;
+use crate::device::{Device, Fault, Launch, Lease, Local, Location, Place, Pool, Resource, Sequence};
+use crate::kernels::kept;
+use crate::limits::Shapes;
 use crate::scratch::Scratch;
-use crate::tuner::{Choice, Tuner};
+use crate::step::{Slot, Step};
+use crate::tuner::Tuner;
 
 const BINDINGS_KEPT: usize = 16;
 /// Smaller weights take no time to fetch, and larger ones would push each other out of the cache.
 const WORTH_PREFETCHING: RangeInclusive<usize> = 96 << 10..=10 << 20;
-/// Kernels compute with 32-bit indices, and their tiles may overhang.
-pub const MOST_ELEMENTS: i64 = (1 << 31) - (1 << 20);
-
-/// Memory that steps read and write.
-pub enum Slot {
-    /// The program's inputs, then its outputs.
-    Port(usize),
-    /// So many bytes of scratch memory.
-    Temporary(Dim),
-    /// A buffer and its size.
-    Weights(Promise<(Resource, usize)>),
-    /// The positions and weights by which an axis is resampled from one size to another.
-    Taps(Sampling, [Dim; 2]),
-}
-
-pub struct Variant {
-    /// It serves calls in which the step's decisive size is at most this.
-    pub up_to: usize,
-    pub choice: Choice,
-    pub kernel: Promise<Loaded>,
-}
-
-pub struct Step {
-    pub description: String,
-    pub work: Work,
-    /// The slot behind each of the kernel's operands.
-    pub operands: Vec<usize>,
-    pub decisive_size: Dim,
-    pub variants: Vec<Variant>,
-}
-
-impl Step {
-    /// A step that is no part of a model.
-    pub fn new(operands: Vec<usize>, kernel: Promise<Loaded>) -> Self {
-        let variant =
-            Variant { up_to: usize::MAX, choice: Choice { problem: Fingerprint::of(&()), tiling: 0 }, kernel };
-        Self {
-            description: String::new(),
-            work: Work::default(),
-            operands,
-            decisive_size: Dim::ZERO,
-            variants: vec![variant],
-        }
-    }
-
-    fn variant(&self, symbols: &[i64]) -> &Variant {
-        let size = self.decisive_size.evaluate(symbols) as usize;
-        self.variants.iter().find(|variant| size <= variant.up_to).expect("the last variant has no bound")
-    }
-}
 
 pub struct Steps {
     device: Arc<dyn Device>,
@@ -76,28 +26,21 @@ pub struct Steps {
     slots: Vec<Slot>,
     steps: Vec<Step>,
     outputs: Vec<(DType, Vec<Dim>)>,
-    /// The number of elements in each tensor that kernels index.
-    counts: Vec<Dim>,
+    shapes: Shapes,
     bound: Mutex<Bound>,
 }
 
 /// The steps as they were bound for recent calls, latest first, and the scratch buffers that those share.
 #[derive(Default)]
 struct Bound {
-    sequences: Vec<(Vec<i64>, Box<dyn Sequence>)>,
+    sequences: Vec<(Vec<i64>, Local<Box<dyn Sequence>>)>,
     buffers: Vec<(Resource, usize)>,
 }
 
 impl Steps {
-    pub fn new(
-        gpu: &Gpu,
-        slots: Vec<Slot>,
-        steps: Vec<Step>,
-        outputs: Vec<(DType, Vec<Dim>)>,
-        counts: Vec<Dim>,
-    ) -> Self {
+    pub fn new(gpu: &Gpu, slots: Vec<Slot>, steps: Vec<Step>, outputs: Vec<(DType, Vec<Dim>)>, shapes: Shapes) -> Self {
         let (device, pool, tuner) = (gpu.device.clone(), gpu.pool.clone(), gpu.tuner.clone());
-        Self { device, pool, tuner, slots, steps, outputs, counts, bound: Mutex::default() }
+        Self { device, pool, tuner, slots, steps, outputs, shapes, bound: Mutex::default() }
     }
 
     /// Whether every kernel has compiled.
@@ -105,9 +48,9 @@ impl Steps {
         self.steps.iter().flat_map(|step| &step.variants).all(|variant| variant.kernel.get().is_some())
     }
 
-    /// Starts the steps, which cannot fault, on memory that is on the device.
+    /// Starts the steps, which check no indices, on memory that is on the device.
     pub fn enqueue(&self, symbols: &[i64], ports: &[Place]) -> Result<()> {
-        self.sequence(&mut self.bound.lock(), symbols)?.run(ports, true).map(drop)
+        self.with_sequence(symbols, |sequence| sequence.run(ports, true).map(drop))
     }
 
     fn sequence<'a>(&self, bound: &'a mut Bound, symbols: &[i64]) -> Result<&'a mut dyn Sequence> {
@@ -116,10 +59,10 @@ impl Steps {
             None => {
                 let sequence = self.bind(bound, symbols)?;
                 bound.sequences.truncate(BINDINGS_KEPT - 1);
-                bound.sequences.insert(0, (symbols.to_vec(), sequence));
+                bound.sequences.insert(0, (symbols.to_vec(), Local::new(sequence)));
             }
         }
-        Ok(&mut *bound.sequences[0].1)
+        Ok(&mut **bound.sequences[0].1)
     }
 
     /// The block of each temporary slot, and where the blocks lie.
@@ -139,13 +82,8 @@ impl Steps {
     }
 
     fn bind(&self, bound: &mut Bound, symbols: &[i64]) -> Result<Box<dyn Sequence>> {
-        for count in self.counts.iter().map(|count| count.evaluate(symbols)) {
-            ensure!(
-                count <= MOST_ELEMENTS,
-                Unsupported,
-                "a tensor has {count} elements; on a GPU it may have {MOST_ELEMENTS}"
-            );
-        }
+        self.shapes.check(symbols)?;
+        self.steps.iter().try_for_each(|step| step.check(symbols))?;
         let (blocks, Scratch { buffers, places, .. }) = self.plan_memory(symbols)?;
         let has_room =
             |(number, bytes): (usize, &usize)| bound.buffers.get(number).is_some_and(|(_, size)| size >= bytes);
@@ -174,9 +112,13 @@ impl Steps {
             })
         };
         let locations: Vec<Location> = self.slots.iter().zip(blocks).map(locate).collect::<Result<_>>()?;
-        let mut launches: Vec<Launch> = self.steps.iter().map(|step| launch(step, &locations, symbols)).collect();
+        let (mut launches, mut first_check) = (Vec::new(), 1);
+        for step in &self.steps {
+            launches.push(step.launch(&locations, symbols, first_check));
+            first_check += step.checks.len();
+        }
         self.announce_weights(&mut launches);
-        self.device.sequence(launches)
+        self.device.clone().sequence(launches)
     }
 
     /// Has each step that reads large weights fetch those of the next such step, so that memory is never idle.
@@ -211,71 +153,56 @@ impl Steps {
         Ok((lease.place(), Some(lease)))
     }
 
+    /// Does `work` on the steps as they are bound to these sizes.
+    fn with_sequence<T>(&self, symbols: &[i64], work: impl FnOnce(&mut dyn Sequence) -> Result<T>) -> Result<T> {
+        let mut bound = self.pool.device().map(|_| self.bound.lock())?;
+        let done = self.sequence(&mut bound, symbols).and_then(work);
+        // Some drivers allocate only when a buffer is first used. The host may need the memory, too.
+        if done.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Memory | ErrorKind::Backend)) {
+            *bound = Bound::default();
+            self.pool.clear();
+        }
+        done
+    }
+
     fn execute(&self, symbols: &[i64], inputs: &[Tensor], watch: Option<&mut dyn Stopwatch>) -> Result<Vec<Tensor>> {
-        let (mut ports, _copies): (Vec<Place>, Vec<Option<Lease>>) =
-            inputs.iter().map(|input| self.admit(input)).collect::<Result<_>>()?;
         let shapes: Vec<Vec<usize>> = self.outputs.iter().map(|(_, shape)| evaluate_shape(shape, symbols)).collect();
-        let lease = |((dtype, _), shape): (&(DType, _), &Vec<usize>)| self.pool.lease(Tensor::byte_len(*dtype, shape)?);
-        let results: Vec<Lease> = self.outputs.iter().zip(&shapes).map(lease).collect::<Result<_>>()?;
-        ports.extend(results.iter().map(Lease::place));
-
-        let stay_on_device = inputs.iter().any(|input| input.cuda_address().is_some());
-        let mut bound = self.bound.lock();
-        let sequence = self.sequence(&mut bound, symbols)?;
-        if let [1, size, low, high] = sequence.run(&ports, stay_on_device)? {
-            bail!(Input, "index {} is outside an axis of size {size}", i64::from(high) << 32 | i64::from(low));
-        }
-        if self.tuner.is_searching() {
-            self.tuner.observe(self.steps.iter().map(|step| step.variant(symbols).choice).zip(sequence.time(&ports)?));
-        }
-        if let Some(watch) = watch {
-            // The rest of the run itself is part of the call's time.
-            self.device.finish()?;
-            watch.on_device(&mut || sequence.time(&ports))?;
-        }
-        drop(bound);
-
-        let deliver = |((lease, shape), (dtype, _)): ((Lease, &Vec<usize>), &(DType, _))| match if stay_on_device {
+        let types = || self.outputs.iter().map(|&(dtype, _)| dtype).zip(&shapes);
+        let stays_on_device = inputs.iter().any(|input| input.cuda_address().is_some());
+        let results = self.with_sequence(symbols, |sequence| {
+            let (mut ports, _copies): (Vec<Place>, Vec<Option<Lease>>) =
+                inputs.iter().map(|input| self.admit(input)).collect::<Result<_>>()?;
+            let results = types().map(|(dtype, shape)| self.pool.lease(Tensor::byte_len(dtype, shape)?));
+            let results: Vec<Lease> = results.collect::<Result<_>>()?;
+            ports.extend(results.iter().map(Lease::place));
+            if let Some(Fault { check, size, index }) = sequence.run(&ports, stays_on_device)? {
+                let operator = self.steps.iter().flat_map(|step| &step.checks).nth(check - 1);
+                bail!(
+                    Input,
+                    "{}: index {index} is outside an axis of size {size}",
+                    operator.map_or("the model", |name| name)
+                );
+            }
+            if self.tuner.is_searching() {
+                let choices = self.steps.iter().map(|step| step.variant(symbols).choice);
+                self.tuner.observe(choices.zip(sequence.time(&ports)?));
+            }
+            if let Some(watch) = watch {
+                // The rest of the run itself is part of the call's time.
+                self.device.finish()?;
+                watch.on_device(&mut || sequence.time(&ports))?;
+            }
+            Ok(results)
+        })?;
+        let deliver = |(lease, (dtype, shape)): (Lease, (DType, &Vec<usize>))| match if stays_on_device {
             self.device.lend(lease)
         } else {
             Err(lease)
         } {
-            Ok(memory) => Tensor::from_memory(*dtype, shape, memory, 0),
-            Err(lease) => Tensor::filled(*dtype, shape, |bytes| self.device.read(&lease.place(), bytes)),
+            Ok(memory) => Tensor::from_memory(dtype, shape, memory, 0),
+            Err(lease) => Tensor::filled(dtype, shape, |bytes| self.device.read(&lease.place(), bytes)),
         };
-        results.into_iter().zip(&shapes).zip(&self.outputs).map(deliver).collect()
-    }
-}
-
-fn launch(step: &Step, locations: &[Location], symbols: &[i64]) -> Launch {
-    let Loaded { function, geometry, parameters, shared_bytes } = kept(&step.variant(symbols).kernel);
-    let (size, locate) =
-        (|dim: &Dim| dim.evaluate(symbols) as usize, |operand: usize| locations[step.operands[operand]].clone());
-    let argument = |parameter: &Parameter| match parameter {
-        Parameter::Operand(operand) => Argument::Memory(locate(*operand)),
-        Parameter::Size(dim) => Argument::Size(size(dim) as u32),
-        Parameter::Fault => Argument::Fault,
-        Parameter::TensorMap(TensorMap { operand, offset, shape, strides, rows, window }) => {
-            let [shape, strides] = [shape, strides].map(|dims| evaluate_shape(dims, symbols));
-            let map = TensorMap {
-                operand: *operand,
-                offset: size(offset),
-                shape,
-                strides,
-                rows: *rows,
-                window: window.clone(),
-            };
-            Argument::TensorMap(locate(*operand), map)
-        }
-    };
-    Launch {
-        function: function.clone(),
-        blocks: size(&geometry.blocks).min(geometry.most_blocks),
-        threads: geometry.threads,
-        cluster: geometry.cluster,
-        shared_bytes: *shared_bytes,
-        arguments: parameters.iter().map(argument).collect(),
-        upcoming: None,
+        results.into_iter().zip(types()).map(deliver).collect()
     }
 }
 

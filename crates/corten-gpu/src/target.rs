@@ -33,7 +33,8 @@ impl Target {
             shared_bytes,
             emulates_shared: false,
             buffer_bytes: usize::MAX,
-            operands: usize::MAX,
+            // A kernel's parameters may take 4 KiB.
+            operands: 256,
             capability: Some(capability),
             has_f64: true,
             has_i64: true,

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use corten_compile::Precision;
-use corten_ir::{DType, Fingerprint, Result, Tensor, ensure, error};
+use corten_ir::{DType, Fingerprint, Result, Tensor, ensure};
 use parking_lot::Mutex;
 
+use crate::Gpu;
 use crate::disk::Shelf;
-use crate::{Gpu, templates::Template};
+use crate::templates::Template;
 
 /// A tiling must beat the default by this factor, so that noise is not taken for a gain.
 pub const WORTHWHILE: f64 = 1.03;
@@ -143,6 +144,7 @@ impl Gpu {
         mut progress: impl FnMut(f64),
     ) -> Result<Tuned> {
         let (tuner, start) = (&self.tuner, Instant::now());
+        tuner.results.check_writable()?;
         let total = |steps: &[(Choice, f64)]| steps.iter().map(|step| step.1).sum::<f64>();
         let mut search = || {
             tuner.with_search(|_| ());
@@ -182,8 +184,7 @@ impl Gpu {
             let mut tuned = Tuned { kernels: Vec::new(), rounds, rejected, before, after: after.min(before) };
             for (choice, _) in steps {
                 let Some(kernel) = kernels.remove(&choice.problem) else { continue };
-                let saved = tuner.results.put(&choice.problem, kernel.tilings[choice.tiling].0.as_bytes());
-                saved.map_err(|cause| error!(Io, "cannot save the results in the cache: {cause}"))?;
+                tuner.results.put(&choice.problem, kernel.tilings[choice.tiling].0.as_bytes())?;
                 tuned.kernels.push(TunedKernel { best: choice.tiling, ..kernel });
             }
             Ok(tuned)

@@ -53,7 +53,9 @@ pub(crate) fn to_tensor(name: &str, value: &Bound<PyAny>, ports: &[Port]) -> PyR
     {
         return tensor;
     }
-    if let Some(tensor) = crate::dlpack::to_tensor(name, value)? {
+    if !value.is_instance_of::<PyUntypedArray>()
+        && let Some(tensor) = crate::dlpack::to_tensor(name, value)?
+    {
         return Ok(tensor);
     }
     let wanted = port.map(|port| port.dtype.name());

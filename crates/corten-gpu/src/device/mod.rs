@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod fork;
 mod offline;
 #[cfg(feature = "opencl")]
 pub mod opencl;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use corten_ir::{Memory, Result, Tensor, ensure, error};
 
+pub use fork::Local;
 pub use pool::{Lease, Pool};
 
 use crate::lang::Kernel;
@@ -23,8 +25,12 @@ use crate::target::Target;
 /// A buffer or a kernel, of a type that only its device knows.
 pub type Resource = Arc<dyn Any + Send + Sync>;
 
+fn resource(object: impl Any + Send + Sync) -> Resource {
+    Arc::new(Local::new(object))
+}
+
 fn own<T: Any>(resource: &Resource) -> &T {
-    resource.downcast_ref().expect("a device is given only what it has made")
+    resource.downcast_ref::<Local<T>>().expect("a device is given only what it has made")
 }
 
 #[derive(Clone)]
@@ -92,7 +98,7 @@ impl Launch {
     }
 }
 
-/// One device, as one model uses it. Transfers and runs happen in the order in which they are asked for.
+/// One device, which models may share. Transfers and runs happen in the order in which they are asked for.
 pub trait Device: Send + Sync {
     fn target(&self) -> &Target;
 
@@ -120,7 +126,7 @@ pub trait Device: Send + Sync {
     /// Waits for all that was asked for.
     fn finish(&self) -> Result<()>;
 
-    fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>>;
+    fn sequence(self: Arc<Self>, launches: Vec<Launch>) -> Result<Box<dyn Sequence>>;
 
     /// Where a tensor that is already on this device lies, and what holds it if it had to be moved to be aligned.
     fn find(&self, _tensor: &Tensor, _pool: &Arc<Pool>) -> Result<Option<(Place, Option<Lease>)>> {
@@ -135,12 +141,26 @@ pub trait Device: Send + Sync {
 
 /// Launches that run one after the other, again and again.
 pub trait Sequence: Send {
-    /// Returns the words of [`Parameter::Fault`](crate::lang::Parameter::Fault). Unless a launch can fault, it need
-    /// not wait for the end. If it `may_detach`, the results are ready in the order of the device's default stream.
-    fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<[u32; 4]>;
+    /// Unless a launch can fault, it need not wait for the end. If it `may_detach`, the results are ready in the order
+    /// of the device's default stream.
+    fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<Option<Fault>>;
 
     /// Runs once more, and returns the seconds that each launch took.
     fn time(&mut self, ports: &[Place]) -> Result<Vec<f64>>;
+}
+
+/// An index outside its axis, by the number of the check that found it.
+pub struct Fault {
+    pub check: usize,
+    pub size: u32,
+    pub index: i64,
+}
+
+impl Fault {
+    /// From the words of [`Parameter::Fault`](crate::lang::Parameter::Fault).
+    fn read([check, size, low, high]: [u32; 4]) -> Option<Self> {
+        (check > 0).then_some(Self { check: check as usize, size, index: i64::from(high) << 32 | i64::from(low) })
+    }
 }
 
 /// How many devices a driver has, and how to open one of them.
@@ -149,12 +169,12 @@ type Driver = (fn() -> usize, fn(usize) -> Result<Arc<dyn Device>>);
 /// The drivers in this build, by the names of their backends.
 pub const DRIVERS: &[(&str, Driver)] = &[
     #[cfg(feature = "cuda")]
-    ("cuda", (cuda::count, |number| Ok(Arc::new(cuda::Cuda::open(number)?)))),
+    ("cuda", (cuda::count, cuda::open)),
     #[cfg(feature = "opencl")]
     ("opencl", (opencl::count, opencl::open)),
     #[cfg(feature = "wgpu")]
     ("wgpu", (wgpu::count, wgpu::open)),
-    ("ptx", (|| 0, |capability| Ok(Arc::new(offline::Offline::new(capability as u32)?)))),
+    ("ptx", (|| 0, offline::open)),
 ];
 
 pub fn open(family: &str, number: usize) -> Result<Arc<dyn Device>> {
@@ -163,24 +183,11 @@ pub fn open(family: &str, number: usize) -> Result<Arc<dyn Device>> {
         .map_or_else(|| Err(error!(Backend, "this build of Corten was made without it")), |(_, (_, open))| open(number))
 }
 
-fn pick<'a, T>(devices: &'a [T], number: usize, interface: &str) -> Result<&'a T> {
-    devices.get(number).ok_or_else(|| match devices.len() {
-        0 => error!(Backend, "no driver for {interface} with a device was found"),
-        count => error!(Backend, "the drivers for {interface} have only {count} device(s)"),
-    })
+fn found<T>(devices: Vec<T>, interface: &str) -> Result<Vec<T>> {
+    ensure!(!devices.is_empty(), Backend, "no driver for {interface} with a device was found");
+    Ok(devices)
 }
 
-/// The process in which a driver started. In a forked child, its threads are missing and calls to it may hang.
-struct Process(u32);
-
-impl Process {
-    fn current() -> Self {
-        Self(std::process::id())
-    }
-
-    fn ensure_current(&self) -> Result<()> {
-        let is_same = self.0 == std::process::id();
-        ensure!(is_same, Backend, "a GPU cannot be used in a process forked from one that has used it: spawn instead");
-        Ok(())
-    }
+fn pick<T>(devices: &[T], number: usize) -> Result<&T> {
+    devices.get(number).ok_or_else(|| error!(Backend, "its drivers have only {} device(s)", devices.len()))
 }

@@ -3,28 +3,25 @@
 use std::fs;
 use std::sync::Arc;
 
-use corten_ir::{Fingerprint, Result, bail, ensure, error};
+use corten_ir::{Fingerprint, Result, bail, error};
 
 use super::{Device, Launch, Place, Resource, Sequence};
 use crate::lang::Kernel;
 use crate::print::ptx;
 use crate::target::Target;
 
-pub struct Offline {
+struct Offline {
     target: Target,
-    capability: u32,
 }
 
-impl Offline {
-    pub fn new(capability: u32) -> Result<Self> {
-        ensure!(capability >= 50, Backend, "it needs a compute capability of 50 or more, as in ptx:90");
-        let kibibytes = match capability {
-            90 | 100 => 227,
-            80.. => 99,
-            _ => 48,
-        };
-        Ok(Self { target: Target::nvidia(capability, 132, kibibytes << 10), capability })
-    }
+pub fn open(capability: usize) -> Result<Arc<dyn Device>> {
+    let kibibytes = match capability {
+        90 | 100 => 227,
+        80..1000 => 99,
+        50..80 => 48,
+        _ => bail!(Backend, "it needs a compute capability of 50 or more, as in ptx:90"),
+    };
+    Ok(Arc::new(Offline { target: Target::nvidia(capability as u32, 132, kibibytes << 10) }))
 }
 
 impl Device for Offline {
@@ -37,7 +34,7 @@ impl Device for Offline {
     }
 
     fn print(&self, kernel: &Kernel) -> String {
-        ptx::print(kernel, self.capability)
+        ptx::print(kernel, &self.target)
     }
 
     fn compile(&self, source: &str, kernel: &Kernel) -> Result<(Resource, Vec<u8>)> {
@@ -68,7 +65,7 @@ impl Device for Offline {
         Ok(())
     }
 
-    fn sequence(&self, _: Vec<Launch>) -> Result<Box<dyn Sequence>> {
+    fn sequence(self: Arc<Self>, _: Vec<Launch>) -> Result<Box<dyn Sequence>> {
         bail!(Backend, "the ptx backend only writes kernels; use cuda to run them")
     }
 }

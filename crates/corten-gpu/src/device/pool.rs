@@ -5,13 +5,13 @@ use std::sync::{Arc, Weak};
 use corten_ir::{ErrorKind, Result, ensure};
 use parking_lot::Mutex;
 
-use super::{Device, Place, Resource};
+use super::{Device, Local, Place, Resource};
 
 const MOST_IDLE_BYTES: usize = 1 << 30;
 const MOST_IDLE_BUFFERS: usize = 512;
 
 pub struct Pool {
-    device: Arc<dyn Device>,
+    device: Local<Arc<dyn Device>>,
     /// Buffers and their sizes, the latest last.
     idle: Mutex<Vec<(Resource, usize)>>,
 }
@@ -25,21 +25,31 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
-        Arc::new(Self { device, idle: Mutex::default() })
+        Arc::new(Self { device: Local::new(device), idle: Mutex::default() })
+    }
+
+    /// Fails in a forked child.
+    pub fn device(&self) -> Result<&Arc<dyn Device>> {
+        self.device.process.ensure_current().map(|()| &*self.device)
+    }
+
+    /// Frees the idle buffers, and returns whether there were any.
+    pub fn clear(&self) -> bool {
+        !std::mem::take(&mut *self.idle.lock()).is_empty()
     }
 
     /// A buffer that does not come back.
     pub fn allocate(&self, bytes: usize) -> Result<Resource> {
         let most = self.device.target().buffer_bytes;
         ensure!(bytes <= most, Memory, "a tensor takes {bytes} bytes, and the device's buffers hold at most {most}");
-        self.device.allocate(bytes.max(1)).or_else(|error| match error.kind() {
-            ErrorKind::Memory if !std::mem::take(&mut *self.idle.lock()).is_empty() => self.allocate(bytes),
+        self.device()?.allocate(bytes.max(1)).or_else(|error| match error.kind() {
+            ErrorKind::Memory if self.clear() => self.allocate(bytes),
             _ => Err(error),
         })
     }
 
     /// Sizes are rounded up by at most an eighth, so that a tensor which grows slowly finds its old buffer.
-    pub fn capacity(&self, bytes: usize) -> usize {
+    fn capacity(&self, bytes: usize) -> usize {
         let rounded = bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(512));
         rounded.min(self.device.target().buffer_bytes).max(bytes)
     }
@@ -68,7 +78,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(pool) = self.pool.upgrade() else { return };
+        let Some(pool) = self.pool.upgrade().filter(|pool| pool.device().is_ok()) else { return };
         let mut idle = pool.idle.lock();
         idle.push((self.buffer.clone(), pool.capacity(self.bytes)));
         while idle.len() > MOST_IDLE_BUFFERS || idle.iter().map(|&(_, size)| size).sum::<usize>() > MOST_IDLE_BYTES {

@@ -1,5 +1,6 @@
 //! The product template on its own, as BLAS offers it.
 
+mod choice;
 mod problem;
 #[cfg(feature = "opencl")]
 #[allow(unsafe_code)]
@@ -12,14 +13,15 @@ use std::sync::Arc;
 
 use corten_compile::{Lines, Precision, Program, Recent, RowGemm};
 use corten_ir::{Result, Tensor, ensure, error};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 #[cfg(feature = "opencl")]
 pub use self::queue::QueueBlas;
 pub use self::search::{GemmProgress, GemmTrial, TunedGemm};
 pub use self::standalone::{GemmLaunch, GemmSource};
 
-use self::problem::{Choice, Class, Problem};
+use self::choice::Choice;
+use self::problem::{Class, Problem};
 use self::records::Records;
 use crate::Gpu;
 use crate::kernels::Jobs;
@@ -32,8 +34,6 @@ pub struct Multiplier {
     gpu: Gpu,
     records: RwLock<Records>,
     prepared: Recent<Prepared>,
-    /// Shapes share kernels, and one must not find a kernel that another is still compiling.
-    compiling: Mutex<()>,
 }
 
 /// The kernels for one shape. Offsets, leading dimensions and factors are their parameters.
@@ -53,7 +53,7 @@ impl Multiplier {
 
     fn on(gpu: Gpu) -> Self {
         let records = RwLock::new(Records::load(gpu.identity()));
-        Self { records, gpu, prepared: Recent::new(SHAPES_KEPT), compiling: Mutex::default() }
+        Self { records, gpu, prepared: Recent::new(SHAPES_KEPT) }
     }
 
     /// The device and its driver.
@@ -77,7 +77,6 @@ impl Multiplier {
         if let Some(prepared) = self.prepared.find(|known| (known.class, known.sizes) == (class, sizes)) {
             return Ok(prepared);
         }
-        let _alone = self.compiling.lock();
         self.gpu.fitted(|_| {
             let (choice, mut jobs) = (self.choose(problem)?, Jobs::new(&self.gpu));
             let steps = problem.steps(&self.gpu, &mut jobs, &choice)?;

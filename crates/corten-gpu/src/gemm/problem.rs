@@ -1,19 +1,15 @@
 //! A product as tasks for the templates. Its sizes stay open, so that one kernel serves all that are aligned alike.
 
-use std::sync::Arc;
-
 use corten_compile::RowGemm;
-use corten_ir::{Binary, DType, Dim, Expr, Layout, Reduction, Result, Term, ensure};
-use serde::{Deserialize, Serialize};
+use corten_ir::{Binary, DType, Dim, Expr, Layout, PadMode, Reduction, Result, Term, ensure};
 
-use crate::Gpu;
-use crate::kernels::Jobs;
 use crate::lang::Space;
-use crate::program::{MOST_ELEMENTS, Slot, Step, Steps};
+use crate::limits::{MOST_ELEMENTS, check_extent};
 use crate::target::Target;
-use crate::templates::product::{Product, Right, Tiling};
-use crate::templates::rows::Reduce;
-use crate::templates::{Context, Sink, Source, Stored, Template, ranked};
+use crate::templates::map::Map;
+use crate::templates::product::{Product, Right};
+use crate::templates::reduce::Reduce;
+use crate::templates::{Context, Sink, Source, Stored, Template};
 
 /// The symbols of a call are [`RowGemm::numbers`], two words each for alpha and beta, and the parts.
 pub const ALPHA: usize = 13;
@@ -24,19 +20,13 @@ const PARTS: usize = 17;
 pub const LEFT: usize = 0;
 pub const RIGHT: usize = 1;
 pub const ADDEND: usize = 2;
-const RESULT: usize = 3;
+pub const RESULT: usize = 3;
 pub const PARTIAL_SUMS: usize = 4;
+/// And the next: aligned copies of the factors.
+const COPIES: usize = 5;
 
-const MOST_PARTIAL_SUMS: usize = 16 << 20;
-const SHORTEST_PART: usize = 32;
-
-/// A way to compute a product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Choice {
-    pub tiling: Tiling,
-    /// So many blocks share out the depth of a tile. A second kernel adds up their sums, always in the same order.
-    pub parts: usize,
-}
+/// The halves in 16 bytes, to which Hopper's copy engine wants lines aligned.
+const ALIGNMENT: usize = 8;
 
 /// All that a kernel takes for granted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +35,9 @@ pub struct Class {
     pub runs_deep: [bool; 2],
     /// What each of the numbers is a multiple of, or zero if it is one.
     factors: [usize; ALPHA],
-    has_addend: bool,
+    /// For each factor, whether one matrix serves the whole batch.
+    is_shared: [bool; 2],
+    pub has_addend: bool,
     /// The result takes the addend's place, and is not dense.
     is_in_place: bool,
 }
@@ -59,12 +51,7 @@ impl Problem {
     pub fn new(gemm: &RowGemm, dtype: DType, is_in_place: bool, target: &Target) -> Result<Self> {
         RowGemm::check_type(dtype)?;
         ensure!(target.computes_in(dtype), Unsupported, "the device has no {dtype}");
-        let end = gemm.matrices.iter().map(|lines| lines.end).max().unwrap_or(0);
-        ensure!(
-            end as i64 <= MOST_ELEMENTS,
-            Unsupported,
-            "a buffer has {end} elements; on a GPU it may have {MOST_ELEMENTS}"
-        );
+        gemm.matrices.iter().try_for_each(|lines| check_extent(lines.end as i64))?;
         let (numbers, widest) = (gemm.numbers(), (16 / dtype.size()).max(4));
         let factors = std::array::from_fn(|at| match (at, numbers[at]) {
             (0..3, 1) => 0,
@@ -74,7 +61,9 @@ impl Problem {
             (_, number) => widest.min(1 << number.trailing_zeros().min(3)),
         });
         let runs_deep = [!gemm.matrices[0].are_columns, gemm.matrices[1].are_columns];
-        Ok(Self { gemm: *gemm, class: Class { dtype, runs_deep, factors, has_addend: gemm.beta != 0.0, is_in_place } })
+        let is_shared = [LEFT, RIGHT].map(|factor| gemm.batch == 1 || gemm.matrices[factor].stride == 0);
+        let class = Class { dtype, runs_deep, factors, is_shared, has_addend: gemm.beta != 0.0, is_in_place };
+        Ok(Self { gemm: *gemm, class })
     }
 
     /// The batch, rows, columns and depth.
@@ -97,17 +86,47 @@ impl Problem {
         Dim::symbol(at, 100)
     }
 
-    fn dim(&self, at: usize) -> Dim {
+    pub fn dim(&self, at: usize) -> Dim {
         if self.class.factors[at] == 0 { Dim::ONE } else { Self::symbol(at) * self.class.factors[at] }
     }
 
     fn layout(&self, matrix: usize) -> (Layout, Dim) {
-        (self.gemm.layouts(|at| self.dim(at))[matrix].clone(), MOST_ELEMENTS.into())
+        let mut layout = self.gemm.layouts(|at| self.dim(at))[matrix].clone();
+        if self.class.is_shared.get(matrix) == Some(&true) {
+            layout.strides[0] = Dim::ZERO;
+        }
+        (layout, MOST_ELEMENTS.into())
     }
 
     fn matrix(&self, operand: usize) -> Source {
         let (layout, count) = self.layout(operand);
         Source::Stored(Stored { operand, dtype: self.class.dtype, space: Space::Input }).view(&layout, count)
+    }
+
+    /// If a factor is not aligned: the task that copies it, and how to read the copy.
+    pub fn aligned(&self, factor: usize) -> Option<(Map, Source)> {
+        let ((layout, count), dtype) = (self.layout(factor), self.class.dtype);
+        let order = if self.gemm.matrices[factor].are_columns { [0, 2, 1] } else { [0, 1, 2] };
+        let mut lines = layout.permute(&order);
+        if lines.strides[..2].iter().chain([&lines.offset]).all(|step| step.known_factor() % ALIGNMENT as u64 == 0) {
+            return None;
+        }
+        let shape = lines.shape.clone();
+        if self.class.is_shared[factor] {
+            lines.shape[0] = Dim::ONE;
+        }
+        let padded = [&lines.shape[..2], &[lines.shape[2].ceil_div(ALIGNMENT) * ALIGNMENT]].concat();
+        let source = Source::Pad {
+            of: Source::Stored(Stored { operand: factor, dtype, space: Space::Input }).view(&lines, count).into(),
+            inner: lines.shape,
+            outer: padded.clone(),
+            before: vec![Dim::ZERO; 3],
+            mode: PadMode::Constant(0.0.into()),
+        };
+        let copy = |space| Stored { operand: COPIES + factor, dtype, space };
+        let layout = Layout::new(shape, Layout::dense(&padded).strides, Dim::ZERO).permute(&order);
+        let view = Source::Stored(copy(Space::Input)).view(&layout, padded.iter().product());
+        Some((Map { name: "copy", shape: padded, source, sink: Sink::plain(copy(Space::Output)) }, view))
     }
 
     /// Scales the sums, and adds the addend.
@@ -134,7 +153,9 @@ impl Problem {
         Stored { operand: PARTIAL_SUMS, dtype: self.class.dtype.accumulator(), space }
     }
 
-    pub fn product(&self, is_split: bool, target: &Target) -> Product {
+    pub fn product(&self, is_split: bool, aligns: bool, target: &Target) -> Product {
+        let factor =
+            |factor| aligns.then(|| self.aligned(factor)).flatten().map_or_else(|| self.matrix(factor), |copy| copy.1);
         let (Class { dtype, runs_deep, .. }, [batch, rows, columns, depth]) =
             (self.class, [0, 1, 2, 3].map(|at| self.dim(at)));
         Product {
@@ -145,8 +166,8 @@ impl Problem {
             parts: if is_split { Self::symbol(PARTS) } else { Dim::ONE },
             dtype,
             half: (dtype.is_half() && target.has_mma() && !is_split).then_some(dtype),
-            a: self.matrix(LEFT),
-            b: Right::Source(self.matrix(RIGHT)),
+            a: factor(LEFT),
+            b: Right::Source(factor(RIGHT)),
             runs_deep,
             batch_is_inner: false,
             sink: if is_split { Sink::plain(self.partial_sums(Space::Output)) } else { self.sink() },
@@ -169,49 +190,5 @@ impl Problem {
 
     pub fn partial_bytes(&self) -> Dim {
         self.dim(0) * self.dim(1) * self.dim(2) * Self::symbol(PARTS) * self.class.dtype.accumulator().size()
-    }
-
-    fn can_split(&self, parts: usize) -> bool {
-        let sums = self.gemm.shape().iter().product::<usize>().saturating_mul(parts);
-        parts == 1 || ((2..=self.gemm.depth / SHORTEST_PART).contains(&parts) && sums <= MOST_PARTIAL_SUMS)
-    }
-
-    pub fn admits(&self, &Choice { tiling, parts }: &Choice, target: &Target) -> bool {
-        let context = Context { target, symbols: &self.symbols(parts), decisive: None };
-        self.can_split(parts) && self.product(parts > 1, target).admits(&tiling, &context)
-    }
-
-    /// The ways worth trying, the most promising first.
-    pub fn choices(&self, target: &Target) -> Vec<Choice> {
-        let (tasks, mut priced) = ([false, true].map(|is_split| self.product(is_split, target)), Vec::new());
-        let splits = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 256];
-        for parts in splits.into_iter().filter(|&parts| self.can_split(parts)) {
-            let (task, symbols) = (&tasks[usize::from(parts > 1)], self.symbols(parts));
-            let (context, sums) = (
-                Context { target, symbols: &symbols, decisive: None },
-                self.gemm.shape().iter().product::<usize>() * parts,
-            );
-            let adding_up = if parts > 1 { 4300.0 + 0.4 * (sums / target.units) as f64 } else { 0.0 };
-            let price = |(tiling, cycles)| (Choice { tiling, parts }, cycles + adding_up);
-            priced.extend(task.priced_tilings(&context).into_iter().map(price));
-        }
-        ranked(priced, |&(_, cycles)| cycles).into_iter().map(|(choice, _)| choice).collect()
-    }
-
-    /// The ports are the factors, then any addend, then the result.
-    pub fn steps(&self, gpu: &Gpu, jobs: &mut Jobs, &Choice { tiling, parts }: &Choice) -> Result<Steps> {
-        let (target, operands) = (gpu.target(), || (0..=PARTIAL_SUMS).collect());
-        let name = || format!("a product of {} × {} × {}", self.gemm.rows, self.gemm.columns, self.gemm.depth);
-        let product = jobs.kernel(&Arc::new(self.product(parts > 1, &target)), &tiling, false, name())?;
-        let (mut steps, mut sums) = (vec![Step::new(operands(), product)], Dim::ZERO);
-        if parts > 1 {
-            let (total, tiling) = self.total(parts, &target);
-            steps.push(Step::new(operands(), jobs.kernel(&Arc::new(total), &tiling, false, name())?));
-            sums = self.partial_bytes();
-        }
-        let ports = [LEFT, RIGHT, ADDEND, if self.class.has_addend { RESULT } else { ADDEND }];
-        let slots = ports.into_iter().map(Slot::Port).chain([Slot::Temporary(sums)]).collect();
-        let result = (self.class.dtype, (0..3).map(|at| self.dim(at)).collect());
-        Ok(Steps::new(gpu, slots, steps, vec![result], Vec::new()))
     }
 }

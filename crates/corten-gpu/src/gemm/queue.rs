@@ -35,7 +35,7 @@ impl QueueBlas {
     /// Each buffer must be a `cl_mem`. The matrices of `C` must not overlap those of `A` or `B`.
     pub unsafe fn gemm(&self, gemm: &Gemm, dtype: DType, buffers: [*mut c_void; 3]) -> Result<()> {
         let gemm = gemm.by_rows()?;
-        let problem = Problem::new(&gemm, dtype, true, self.multiplier.gpu.device.target())?;
+        let problem = Problem::new(&gemm, dtype, true, self.multiplier.gpu.pool.device()?.target())?;
         // SAFETY: the caller vouches for them.
         let adopt =
             |at: usize| unsafe { self.device.adopt(buffers[at]) }.map_err(|error| error.within(["A", "B", "C"][at]));

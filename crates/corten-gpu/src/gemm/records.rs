@@ -4,7 +4,8 @@ use corten_compile::{Gemm, Matrix};
 use corten_ir::{DType, Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
-use super::problem::{Choice, Problem};
+use super::choice::Choice;
+use super::problem::Problem;
 use crate::disk::Shelf;
 use crate::target::Target;
 
@@ -68,7 +69,7 @@ impl Shape {
 }
 
 pub struct Records {
-    shelf: Shelf,
+    pub shelf: Shelf,
     device: String,
     all: Vec<Record>,
 }
@@ -105,8 +106,7 @@ impl Records {
     }
 
     fn save(&mut self, record: Record) -> Result<()> {
-        let saved = self.shelf.put(&record.shape, &serde_json::to_vec(&record).expect("a record's keys are strings"));
-        saved.map_err(|cause| error!(Io, "cannot save the results in the cache: {cause}"))?;
+        self.shelf.put(&record.shape, &serde_json::to_vec(&record).expect("a record's keys are strings"))?;
         self.all.retain(|known| known.shape != record.shape);
         self.all.push(record);
         self.sort();

@@ -10,7 +10,8 @@ use corten_compile::{Gemm, Lines, Matrix};
 use corten_ir::{DType, Result, Scalar, Tensor, ensure};
 
 use super::Multiplier;
-use super::problem::{Choice, Problem};
+use super::choice::Choice;
+use super::problem::Problem;
 use crate::device::Place;
 use crate::kernels::{Jobs, cores};
 use crate::program::Steps;
@@ -94,12 +95,14 @@ impl<'a> Bench<'a> {
 
     /// The steps of each choice whose kernels compile.
     fn compile(&self, choices: &[Choice]) -> Result<Vec<(Choice, Steps)>> {
-        let _alone = self.multiplier.compiling.lock();
-        let (gpu, mut jobs) = (&self.multiplier.gpu, Jobs::new(&self.multiplier.gpu));
-        let steps = |choice: &Choice| Ok((*choice, self.problem.steps(gpu, &mut jobs, choice)?));
-        let all: Vec<(Choice, Steps)> = choices.iter().map(steps).collect::<Result<_>>()?;
-        jobs.attempt();
-        Ok(all.into_iter().filter(|(_, steps)| steps.is_loaded()).collect())
+        let gpu = &self.multiplier.gpu;
+        gpu.fitted(|_| {
+            let mut jobs = Jobs::new(gpu);
+            let steps = |choice: &Choice| Ok((*choice, self.problem.steps(gpu, &mut jobs, choice)?));
+            let all: Vec<(Choice, Steps)> = choices.iter().map(steps).collect::<Result<_>>()?;
+            jobs.attempt();
+            Ok(all.into_iter().filter(|(_, steps)| steps.is_loaded()).collect())
+        })
     }
 
     fn is_right(&self, steps: &Steps, parts: usize) -> Result<bool> {
@@ -183,6 +186,9 @@ impl Multiplier {
     ) -> Result<TunedGemm> {
         const BRIEF: Duration = Duration::from_micros(500);
         const LONG: Duration = Duration::from_millis(10);
+        if !budget.is_zero() {
+            self.records.read().shelf.check_writable()?;
+        }
         let (problem, start) = (self.dense(gemm, dtype, 0.0, false)?, Instant::now());
         let (prepared, present, bench) = (self.prepare(&problem)?, self.choose(&problem)?, Bench::new(self, &problem)?);
         ensure!(bench.is_right(&prepared.steps, present.parts)?, Backend, "the device computes this product wrongly");

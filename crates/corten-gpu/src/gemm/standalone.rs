@@ -5,7 +5,8 @@ use corten_ir::{DType, Dim, Result, bail};
 use serde::Serialize;
 
 use super::Multiplier;
-use super::problem::{ADDEND, ALPHA, BETA, Choice, LEFT, PARTIAL_SUMS, Problem, RIGHT};
+use super::choice::Choice;
+use super::problem::{ADDEND, ALPHA, BETA, LEFT, PARTIAL_SUMS, Problem, RIGHT};
 use crate::kernels::trace;
 use crate::lang::{Kernel, Parameter};
 use crate::print::opencl;
@@ -34,10 +35,10 @@ impl Multiplier {
     pub fn source(&self, gemm: &Gemm, dtype: DType) -> Result<GemmSource> {
         let (problem, target) =
             (self.dense(gemm, dtype, 1.0, true)?, Target { capability: None, subgroup: 1, ..self.gpu.target() });
-        let Choice { tiling: tiling @ Tiling::Plain(_), parts } = self.choose(&problem)? else {
+        let Choice { tiling: tiling @ Tiling::Plain(_), parts, .. } = self.choose(&problem)? else {
             bail!(Unsupported, "this kernel uses tensor cores, which OpenCL C cannot; choose the opencl backend")
         };
-        let mut kernels = vec![("gemm", trace(&target, &problem.product(parts > 1, &target), &tiling, false))];
+        let mut kernels = vec![("gemm", trace(&target, &problem.product(parts > 1, false, &target), &tiling, false))];
         if parts > 1 {
             let (total, tiling) = problem.total(parts, &target);
             kernels.push(("gemm_total", trace(&target, &total, &tiling, false)));

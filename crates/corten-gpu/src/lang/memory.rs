@@ -4,6 +4,7 @@ use corten_ir::DType;
 
 use super::tracer::{Memo, emit, with};
 use super::{Parameter, Statement, Val, computed_as, nvidia, target};
+use crate::limits::OVERHANG;
 
 /// The widest access, and the alignment of every array.
 const VECTOR_BYTES: usize = 16;
@@ -70,7 +71,7 @@ impl Array {
 
     /// Elements that nothing reads are dropped in the end, so a vector may reach past the array.
     fn load_vector(self, index: Val, lanes: usize, guard: Val) -> Vec<Val> {
-        let array = Self { dtype: self.stored_as(), ..self };
+        let (array, index) = (Self { dtype: self.stored_as(), ..self }, addressable(index));
         with(|tracer| {
             let is_ready = self.space == Space::Weights || tracer.has_inputs || self.space == Space::Shared;
             let is_fixed = matches!(self.space, Space::Weights | Space::Input);
@@ -110,7 +111,7 @@ impl Array {
                 false => run.iter().map(narrow).collect(),
             };
             if guard != Val::FALSE {
-                emit(Statement::Store { values, array, index, guard });
+                emit(Statement::Store { values, array, index: addressable(index), guard });
             }
             at += run.len();
         }
@@ -119,4 +120,10 @@ impl Array {
     pub fn store(self, index: Val, values: &[Val]) {
         self.store_guarded(index, values, &vec![Val::TRUE; values.len()]);
     }
+}
+
+/// Printers widen an index's register and its constant apart, as signed numbers. The register of an index in bounds
+/// stays below 2³¹ only if the constant does not take much off.
+fn addressable(index: Val) -> Val {
+    if i64::from(index.bits as i32) < -OVERHANG { index.settled() } else { index }
 }

@@ -15,8 +15,8 @@ use corten_ir::{Binary, DType, Dim};
 
 pub use control::{Var, admit_next, await_inputs, barrier, branch, hoist_loads, prefetch_upcoming, repeat, when};
 pub use memory::{Array, Space};
-pub use tracer::{Manner, is_approximate, target, trace};
-pub use value::{Operand, Val, block, blocks, computed_as, in_order, index, started_as, thread};
+pub use tracer::{Manner, counts_to, is_approximate, target, trace};
+pub use value::{Operand, Val, block, blocks, computed_as, first_check, in_order, index, started_as, thread, word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register {
@@ -102,8 +102,17 @@ pub enum Parameter {
     Operand(usize),
     Size(Dim),
     TensorMap(nvidia::TensorMap<Dim>),
-    /// Four words in which a kernel reports an index outside its axis: a flag, the axis's size and the index.
+    /// Four words in which a kernel reports an index outside its axis: the check's number, the axis's size and the index.
     Fault,
+    /// The number of the step's first check. Those of a program are counted from one.
+    FirstCheck,
+}
+
+impl Parameter {
+    /// Otherwise it is memory.
+    pub fn is_word(&self) -> bool {
+        matches!(self, Self::Size(_) | Self::FirstCheck)
+    }
 }
 
 /// How a kernel is launched. Grids and blocks have one axis.
@@ -132,6 +141,8 @@ impl Geometry {
 pub struct Kernel {
     pub geometry: Geometry,
     pub parameters: Vec<Parameter>,
+    /// The sizes that it counts to, which must be within the [limits](crate::limits).
+    pub extents: Vec<Dim>,
     /// Each array in shared memory, and its length.
     pub shared: Vec<(Array, usize)>,
     pub shared_bytes: usize,

@@ -1,6 +1,6 @@
 //! The operations that only PTX prints: warps, tensor cores, asynchronous copies and clusters.
 
-use corten_ir::{Binary, DType};
+use corten_ir::{Binary, DType, Dim, evaluate_shape};
 
 use super::tracer::{emit, with};
 use super::{Array, Operation, Parameter, Statement, Val, Var, index};
@@ -116,10 +116,16 @@ pub struct TensorMap<N> {
     pub window: Vec<(i32, i32, u32)>,
 }
 
-impl TensorMap<corten_ir::Dim> {
+impl TensorMap<Dim> {
+    pub fn evaluate(&self, symbols: &[i64]) -> TensorMap<usize> {
+        let [shape, strides] = [&self.shape, &self.strides].map(|dims| evaluate_shape(dims, symbols));
+        let (offset, window) = (self.offset.evaluate(symbols) as usize, self.window.clone());
+        TensorMap { operand: self.operand, offset, shape, strides, rows: self.rows, window }
+    }
+
     /// The address of the descriptor.
-    pub fn address(self) -> Val {
-        let number = with(|tracer| tracer.parameter(Parameter::TensorMap(self)));
+    pub fn address(&self) -> Val {
+        let number = with(|tracer| tracer.parameter(Parameter::TensorMap(self.clone())));
         results::<1>(DType::U64, &format!("mov.u64 $, %a{number};"), &[])[0]
     }
 }
@@ -149,20 +155,38 @@ impl Barrier {
         }
     }
 
+    /// As [`arrive`](Self::arrive), at this barrier's twin in block `rank`.
+    pub fn arrive_in(self, rank: Val, guard: Val) {
+        if guard != Val::FALSE {
+            instruction("@$ mbarrier.arrive.shared::cluster.b64 _, [$];", &[guard, in_block(self.0, rank)]);
+        }
+    }
+
     pub fn arrive_expecting(self, bytes: usize) {
         instruction(&format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$], {bytes};"), &[self.0]);
     }
 
     /// Waits for the end of the phase with this parity. A new barrier counts as having just ended an odd one.
     pub fn wait(self, parity: Val) {
-        let attempt = "mbarrier.try_wait.parity.shared::cta.b64 %q, [$], $;";
+        self.acquire(parity, "cta");
+    }
+
+    /// Waits for the first phase, and for what other blocks [sent](Self::send) in it.
+    pub fn receive(self) {
+        self.acquire(index(0), "cluster");
+    }
+
+    fn acquire(self, parity: Val, scope: &str) {
+        let attempt = format!("mbarrier.try_wait.parity.acquire.{scope}.shared::cta.b64 %q, [$], $;");
         instruction(&format!("{{\nagain:\n{attempt}\n@!%q bra again;\n}}"), &[self.0, parity]);
     }
 
     /// Copies a box of a tensor to shared memory. `taps` are the offsets within a window, if the map has one.
-    pub fn load_box(self, to: Val, map: Val, corner: &[Val], taps: &[Val]) {
+    ///
+    /// The same place in each of the cluster's first so many `blocks` gets a copy, which counts at this barrier's twin.
+    pub fn load_box(self, to: Val, map: Val, corner: &[Val], taps: &[Val], blocks: usize) {
         let copy = format!("cp.async.bulk.tensor.{}d.shared::cluster.global", corner.len());
-        let rest = format!("mbarrier::complete_tx::bytes [$], [$, {}], [$]", list(corner.len()));
+        let rest = completion(&format!("[$], [$, {}], [$]", list(corner.len())), blocks);
         let operands = [&[to, map], corner, &[self.0]].concat();
         if taps.is_empty() {
             return instruction(&format!("{copy}.{rest};"), &operands);
@@ -172,10 +196,10 @@ impl Barrier {
         instruction(&format!("{copy}.im2col.{rest}, {{{}}};", names.join(", ")), &operands);
     }
 
-    /// Copies consecutive bytes to shared memory.
-    pub fn load_bytes(self, to: Val, from: Val, bytes: usize) {
-        let copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes";
-        instruction(&format!("{copy} [$], [$], {bytes}, [$];"), &[to, from, self.0]);
+    /// As [`load_box`](Self::load_box), for consecutive bytes.
+    pub fn load_bytes(self, to: Val, from: Val, bytes: usize, blocks: usize) {
+        let rest = completion(&format!("[$], [$], {bytes}, [$]"), blocks);
+        instruction(&format!("cp.async.bulk.shared::cluster.global.{rest};"), &[to, from, self.0]);
     }
 
     /// Writes four floats to `address` in block `rank`, counting their bytes at this barrier's twin there.
@@ -183,6 +207,14 @@ impl Barrier {
         let store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32";
         let operands = [&[in_block(address.base(), rank)], values, &[in_block(self.0, rank)]].concat();
         instruction(&format!("{store} [$+{}], {}, [$];", address.bits, list(4)), &operands);
+    }
+}
+
+/// The end of a bulk copy's instruction.
+fn completion(operands: &str, blocks: usize) -> String {
+    match blocks {
+        1 => format!("mbarrier::complete_tx::bytes {operands}"),
+        _ => format!("mbarrier::complete_tx::bytes.multicast::cluster {operands}, {}", (1 << blocks) - 1),
     }
 }
 
@@ -194,37 +226,51 @@ pub fn sync_cluster() {
     instruction("barrier.cluster.arrive;\nbarrier.cluster.wait;", &[]);
 }
 
+/// As [`sync_cluster`], without waiting for any memory.
+pub fn meet_cluster() {
+    instruction("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;", &[]);
+}
+
+/// The address of an operand of [`wgmma`] in shared memory: lines of 64 halves, with the 128-byte swizzle.
+#[derive(Clone, Copy)]
+pub enum Tile {
+    /// Each line runs along the depth.
+    Deep(Val),
+    /// Each line is one step in depth. Further rows or columns lie in further panels of 64 lines.
+    Flat(Val),
+}
+
+impl Tile {
+    /// Its descriptor, and whether the instruction must transpose it.
+    fn describe(self) -> (Val, usize) {
+        /// The upper word: eight lines take 1024 bytes, and the swizzle is the first.
+        const SWIZZLED: usize = (1024 / 16) | (1 << 30);
+        let (address, panel_step, transposes) = match self {
+            Self::Deep(address) => (address, 1, 0),
+            Self::Flat(address) => (address, 8192 / 16, 1),
+        };
+        let start = ((address.base() & 0x3ffff) >> 4) + address.bits as usize / 16 + (panel_step << 16);
+        (results::<1>(DType::U64, "mov.b64 $, {$, $};", &[start, index(SWIZZLED)])[0], transposes)
+    }
+}
+
 /// The 64 × 16 left operand of [`wgmma`].
 pub enum Left {
-    At(Val),
+    At(Tile),
     /// Each warp's rows, as [`mma`] takes them.
     Held([Val; 4]),
 }
 
-/// The right operand of [`wgmma`]: its address, and whether each row is a column or a step in depth.
-pub enum Right {
-    Columns(Val),
-    Depths(Val),
-}
-
 /// Starts to multiply 64 rows by as many columns as `sums` holds, 16 deep, and to add the product if `accumulate`.
-///
-/// An operand in shared memory consists of rows of 64 halves, with the 128-byte swizzle.
-pub fn wgmma(half: DType, sums: &[Var], left: Left, right: Right, accumulate: Val) {
-    /// The descriptor's upper word: eight rows take 1024 bytes, and the swizzle is the first.
-    const SWIZZLED: usize = (1024 / 16) | (1 << 30);
-    let describe = |address: Val| {
-        let start = ((address.base() & 0x3ffff) >> 4) + address.bits as usize / 16 + (1 << 16);
-        results::<1>(DType::U64, "mov.b64 $, {$, $};", &[start, index(SWIZZLED)])[0]
-    };
+pub fn wgmma(half: DType, sums: &[Var], left: Left, right: Tile, accumulate: Val) {
     let (left, left_text, left_order) = match left {
-        Left::At(address) => (vec![describe(address)], "$".to_owned(), "0, "),
-        Left::Held(words) => (words.to_vec(), list(4), ""),
+        Left::At(tile) => {
+            let (descriptor, order) = tile.describe();
+            (vec![descriptor], "$".to_owned(), format!("{order}, "))
+        }
+        Left::Held(words) => (words.to_vec(), list(4), String::new()),
     };
-    let (right, right_order) = match right {
-        Right::Columns(address) => (describe(address), 0),
-        Right::Depths(address) => (describe(address), 1),
-    };
+    let (right, right_order) = right.describe();
     let (kind, columns) = (ptx::type_name(half), 2 * sums.len());
     let operands = format!("{}, {left_text}, $, $, 1, 1, {left_order}{right_order}", list(sums.len()));
     let text = format!("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{kind}.{kind} {operands};");

@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 
-use corten_ir::DType;
+use corten_ir::{DType, Dim};
 use rustc_hash::FxHashMap;
 
 use super::{Array, Geometry, Kernel, Operation, Parameter, Register, Statement, Val};
+use crate::limits::MOST_ELEMENTS;
 use crate::target::Target;
 
 /// Something that need not be done twice.
@@ -29,6 +30,7 @@ pub(super) struct Tracer {
     pub manner: Manner,
     pub body: Vec<Statement>,
     pub parameters: Vec<Parameter>,
+    pub extents: Vec<Dim>,
     pub shared: Vec<(Array, usize)>,
     pub shared_bytes: usize,
     /// For each register, how many of its low bits are known to be zero, and the statement that defines it.
@@ -55,6 +57,7 @@ pub fn trace(target: &Target, manner: Manner, template: impl FnOnce() -> Geometr
         manner,
         body: Vec::new(),
         parameters: Vec::new(),
+        extents: Vec::new(),
         shared: Vec::new(),
         shared_bytes: 0,
         registers: Vec::new(),
@@ -63,9 +66,10 @@ pub fn trace(target: &Target, manner: Manner, template: impl FnOnce() -> Geometr
         rehearsing: false,
     }));
     let geometry = template();
-    let Tracer { body, parameters, shared, shared_bytes, registers, .. } = TRACER.take().expect("it was just set");
+    let Tracer { body, parameters, extents, shared, shared_bytes, registers, .. } =
+        TRACER.take().expect("it was just set");
     let registers = registers.len();
-    Kernel { geometry, parameters, shared, shared_bytes, registers, body: without_dead_code(body, registers) }
+    Kernel { geometry, parameters, extents, shared, shared_bytes, registers, body: without_dead_code(body, registers) }
 }
 
 pub fn target() -> Target {
@@ -74,6 +78,17 @@ pub fn target() -> Target {
 
 pub fn is_approximate() -> bool {
     with(|tracer| tracer.manner.is_approximate)
+}
+
+/// Notes that an index may get as large as `extent`.
+pub fn counts_to(extent: &Dim) {
+    if extent.as_fixed().is_none_or(|extent| extent.unsigned_abs() > MOST_ELEMENTS as u64) {
+        with(|tracer| {
+            if !tracer.extents.contains(extent) {
+                tracer.extents.push(extent.clone());
+            }
+        });
+    }
 }
 
 /// Appends a statement that has an effect.

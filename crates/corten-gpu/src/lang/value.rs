@@ -4,7 +4,7 @@ use std::ops;
 
 use corten_ir::{Binary, DType, Dim, Scalar, reference};
 
-use super::tracer::with;
+use super::tracer::{counts_to, with};
 use super::{Operation, Parameter, Register, Statement};
 
 /// A scalar that each thread has: a register or a constant.
@@ -55,15 +55,31 @@ impl Operand for f64 {
 /// A size that differs between calls becomes a parameter of the kernel.
 impl Operand for &Dim {
     fn typed(self, dtype: DType) -> Val {
-        if let Some(size) = self.as_fixed() {
+        if let Some(size) = self.as_fixed().filter(|_| dtype != DType::U32) {
             return Val::constant(dtype, size);
         }
-        let size = with(|tracer| {
-            let operation = Operation::Size(tracer.parameter(Parameter::Size(self.clone())));
-            tracer.compute(operation, DType::U32, Vec::new(), self.known_factor().trailing_zeros().min(32))
-        });
-        if dtype == DType::U32 { size.into() } else { Val::from(size).cast(DType::I32).cast(dtype) }
+        counts_to(self);
+        if dtype == DType::U32 { word(self) } else { word(self).cast(DType::I32).cast(dtype) }
     }
+}
+
+/// The low 32 bits of a number that each call gives, however large it is.
+pub fn word(number: &Dim) -> Val {
+    if let Some(number) = number.as_fixed() {
+        return Val::constant(DType::U32, number);
+    }
+    given(Parameter::Size(number.clone()), number.known_factor().trailing_zeros().min(32))
+}
+
+pub fn first_check() -> Val {
+    given(Parameter::FirstCheck, 0)
+}
+
+fn given(parameter: Parameter, zeros: u32) -> Val {
+    with(|tracer| {
+        let operation = Operation::Size(tracer.parameter(parameter));
+        tracer.compute(operation, DType::U32, Vec::new(), zeros).into()
+    })
 }
 
 pub fn index(value: impl Operand) -> Val {

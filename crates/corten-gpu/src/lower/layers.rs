@@ -4,11 +4,15 @@ use corten_ir::{DType, Dim, Layout, Op, PadMode, Reduction, Result, Value, Windo
 
 use super::sources::around;
 use super::storage::MOST_PARTS;
+use super::weights::Packing;
 use super::{Held, Lowering, Operands};
 use crate::lang::computed_as;
+use crate::step::Slot;
 use crate::templates::attention::Attention;
-use crate::templates::rows::{self, Normalize, Reduce};
-use crate::templates::serial::{self, Rank, Walk};
+use crate::templates::normalize::{self, Normalize};
+use crate::templates::rank::Rank;
+use crate::templates::reduce::Reduce;
+use crate::templates::walk::{self, Walk};
 use crate::templates::window::Slide;
 use crate::templates::{Sink, Source};
 
@@ -29,15 +33,15 @@ impl Lowering<'_> {
             Op::Pool { reduction, window } => self.slide(value, *reduction, window, to),
             Op::MatMul | Op::Conv { .. } => self.product(value, to),
             Op::Norm { centered, epsilon } => {
-                self.normalize(value, rows::Kind::Norm { centered: *centered, epsilon: *epsilon }, to)
+                self.normalize(value, normalize::Kind::Norm { centered: *centered, epsilon: *epsilon }, to)
             }
-            Op::Softmax => self.normalize(value, rows::Kind::Softmax, to),
+            Op::Softmax => self.normalize(value, normalize::Kind::Softmax, to),
             Op::Reduce { reduction, axes } => self.reduce(value, *reduction, axes, to),
             Op::Attention { scale, nan_is_zero } => self.attention(value, *scale, *nan_is_zero, to),
             Op::Accumulate { combine, axis } => {
                 let (source, sink) = (self.source(&mut operands, inputs[0])?, self.sink(&mut operands, value, to)?);
                 self.push(
-                    Walk { kind: serial::Kind::Accumulate(*combine), shape: around(shape, *axis), source, sink },
+                    Walk { kind: walk::Kind::Accumulate(*combine), shape: around(shape, *axis), source, sink },
                     operands,
                 )
                 .map(drop)
@@ -46,7 +50,8 @@ impl Lowering<'_> {
                 self.copy(inputs[0], to)?;
                 let (indices, source) =
                     (self.source(&mut operands, inputs[1])?, self.source(&mut operands, inputs[2])?);
-                let kind = serial::Kind::Scatter { indices: indices.into(), rows: shape[0].clone(), combine: *combine };
+                let (rows, check) = (shape[0].clone(), operands.check(&graph[host]));
+                let kind = walk::Kind::Scatter { indices: indices.into(), rows, combine: *combine, check };
                 let sink = self.sink(&mut operands, value, to)?;
                 self.push(Walk { kind, shape: around(graph.shape(inputs[2]), 0), source, sink }, operands).map(drop)
             }
@@ -71,7 +76,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn normalize(&mut self, value: Value, kind: rows::Kind, to: Held) -> Result<()> {
+    fn normalize(&mut self, value: Value, kind: normalize::Kind, to: Held) -> Result<()> {
         let (input, mut operands) = (self.graph[self.storage.host(value)].inputs[0], Operands::default());
         let [rows, width, _] = around(self.graph.shape(input), self.graph.rank(input) - 1);
         let (source, sink) = (self.source(&mut operands, input)?, self.sink(&mut operands, value, to)?);
@@ -147,7 +152,7 @@ impl Lowering<'_> {
         let weights = match inputs.get(1).map(|&weights| (weights, self.constant(weights, output.len()))) {
             Some((weights, Some((root, layout)))) => {
                 let dtype = graph.dtype(weights);
-                let held = Held { slot: self.pack(root, &layout, dtype, super::weights::Packing::Dense)?, dtype };
+                let held = Held { slot: self.pack(root, &layout, dtype, Packing::Dense)?, dtype };
                 Some(Source::Stored(self.operand(&mut operands, held, false)))
             }
             Some((weights, None)) => Some(self.stored(&mut operands, weights)?),
@@ -172,7 +177,7 @@ impl Lowering<'_> {
         let tiling = self.push(task, operands)?;
         if let Some((mean, sums)) = mean.zip(sums) {
             let parts = tiling.parts(output);
-            self.slots[sums.slot] = crate::program::Slot::Temporary(graph.count(mean) * &parts * DType::F32.size());
+            self.slots[sums.slot] = Slot::Temporary(graph.count(mean) * &parts * DType::F32.size());
             self.partial_sums.insert(mean, (sums, parts));
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Turns a graph into steps. Each stored value gets a kernel, into which everything light around it is fused.
 
+mod gates;
 mod layers;
 mod products;
 mod sources;
@@ -11,13 +12,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use corten_compile::{Precision, Tally, Uses, merge_siblings, split_strided_norms, unreshaped};
-use corten_ir::{DType, Dim, Fingerprint, Graph, Op, Result, Value};
+use corten_ir::{DType, Dim, Filter, Fingerprint, Graph, Node, Op, Result, Value, ensure};
 
 use self::storage::{Range, Storage};
 use crate::Gpu;
 use crate::kernels::Jobs;
 use crate::lang::Space;
-use crate::program::{Slot, Step, Steps, Variant};
+use crate::limits::Shapes;
+use crate::program::Steps;
+use crate::step::{Slot, Step, Variant};
 use crate::target::Target;
 use crate::templates::{Context, Stored, Template, can_compute};
 
@@ -38,8 +41,9 @@ pub fn supports(graph: &Graph, value: Value, target: &Target) -> bool {
         Op::MatMul | Op::Conv { .. } | Op::Reduce { .. } => dtype != DType::Bool,
         Op::Norm { .. } | Op::Softmax | Op::Attention { .. } => !has_doubles,
         Op::Resize { axes } => {
-            let only_copies = axes.iter().flatten().all(|axis| matches!(axis.filter, corten_ir::Filter::Nearest(_)));
-            only_copies || (dtype.is_float() && !has_doubles)
+            // Each axis that mixes positions multiplies the code for the others.
+            let mixing = axes.iter().flatten().filter(|axis| !matches!(axis.filter, Filter::Nearest(_))).count();
+            mixing == 0 || (mixing <= 5 && dtype.is_float() && !has_doubles)
         }
         Op::Rank { .. } => graph.dtype(node.inputs[0]).size() <= 4 && graph.dtype(node.inputs[0]) != DType::U32,
         _ => false,
@@ -54,9 +58,20 @@ struct Held {
     dtype: DType,
 }
 
-/// The slots that one step touches, in the order of its operands.
+/// What a step's kernel knows only by number, so that steps can share it.
 #[derive(Default)]
-struct Operands(Vec<usize>);
+struct Operands {
+    slots: Vec<usize>,
+    checks: Vec<String>,
+}
+
+impl Operands {
+    /// A number for the check of this node's indices.
+    fn check(&mut self, node: &Node) -> usize {
+        self.checks.push(node.origin.as_deref().unwrap_or("the model").to_owned());
+        self.checks.len() - 1
+    }
+}
 
 struct Lowering<'a> {
     gpu: &'a Gpu,
@@ -92,6 +107,8 @@ pub fn lower(gpu: &Gpu, target: &Target, graph: &Graph) -> Result<Steps> {
     let split = split_strided_norms(graph, 1 << 19)?;
     let graph = &stems::widen_stems(&merge_siblings(split.as_ref().unwrap_or(graph))?)?;
     let uses = Uses::of(graph);
+    let shapes = Shapes::of(graph, &uses);
+    shapes.check(graph.call_symbols())?;
     let mut lowering = Lowering {
         gpu,
         target,
@@ -110,14 +127,10 @@ pub fn lower(gpu: &Gpu, target: &Target, graph: &Graph) -> Result<Steps> {
         partial_sums: HashMap::new(),
     };
     lowering.add_steps(input_count)?;
-    let Lowering { jobs, slots, steps, uses, .. } = lowering;
+    let Lowering { jobs, slots, steps, .. } = lowering;
     jobs.finish()?;
-    let indexed = graph
-        .values()
-        .filter(|&value| uses.is_result(value) || (uses.is_needed(value) && !matches!(graph[value].op, Op::View(_))));
     let outputs = graph.outputs.iter().map(|&output| (graph.dtype(output), graph.shape(output).to_vec())).collect();
-    let counts = indexed.map(|value| graph.count(value)).collect::<HashSet<_>>().into_iter().collect();
-    Ok(Steps::new(gpu, slots, steps, outputs, counts))
+    Ok(Steps::new(gpu, slots, steps, outputs, shapes))
 }
 
 /// Kernels move types that they cannot compute with as bytes.
@@ -172,9 +185,9 @@ impl Lowering<'_> {
     }
 
     fn operand(&self, operands: &mut Operands, Held { slot, dtype }: Held, is_written: bool) -> Stored {
-        let operand = operands.0.iter().position(|&known| known == slot).unwrap_or_else(|| {
-            operands.0.push(slot);
-            operands.0.len() - 1
+        let operand = operands.slots.iter().position(|&known| known == slot).unwrap_or_else(|| {
+            operands.slots.push(slot);
+            operands.slots.len() - 1
         });
         let space = match self.slots[slot] {
             Slot::Weights(_) | Slot::Taps(..) => Space::Weights,
@@ -197,12 +210,12 @@ impl Lowering<'_> {
         };
         let bytes =
             |&slot: &usize| if let Slot::Temporary(bytes) = &self.slots[slot] { bytes.evaluate(symbols) } else { 0 };
-        let strains_cache = operands.0.iter().map(bytes).sum::<i64>() >= LARGE_STEP_BYTES;
+        let strains_cache = operands.slots.iter().map(bytes).sum::<i64>() >= LARGE_STEP_BYTES;
         self.is_backwards ^= strains_cache;
         let (mut variants, mut last) = (Vec::new(), None);
         for (up_to, decisive) in bands {
             let mut tilings = task.tilings(&self.context(decisive));
-            corten_ir::ensure!(!tilings.is_empty(), Unsupported, "the device is too small for {}", task.describe());
+            ensure!(!tilings.is_empty(), Unsupported, "the device is too small for {}", task.describe());
             let choice = self.gpu.tuner.choose(Fingerprint::of(&(&task, task.describe(), decisive)), &*task, &tilings);
             let tiling = tilings.swap_remove(choice.tiling);
             variants.push(Variant {
@@ -213,8 +226,8 @@ impl Lowering<'_> {
             last = Some(tiling);
         }
         let decisive_size = task.decisive_size().cloned().unwrap_or(Dim::ZERO);
-        let work = self.tally.step(None);
-        self.steps.push(Step { description: task.describe(), work, operands: operands.0, decisive_size, variants });
+        let (work, Operands { slots: operands, checks }) = (self.tally.step(None), operands);
+        self.steps.push(Step { description: task.describe(), work, operands, checks, decisive_size, variants });
         Ok(last.expect("there is at least one band"))
     }
 }

@@ -1,29 +1,17 @@
-//! Lowers matmuls and convolutions, and finds the gates among them.
+//! Lowers matmuls and convolutions.
 
 use corten_compile::unreshaped;
 use corten_ir::{DType, Dim, Layout, Op, Result, Value};
 
-use super::storage::{Range, sole_reader};
+use super::storage::Range;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands};
+use crate::limits::MOST_ELEMENTS;
 use crate::templates::Source;
-use crate::templates::gate::{self, Gate};
-use crate::templates::product::{Product, Right};
+use crate::templates::product::{Product, Right, packed_len};
 
 /// Up to this many columns, computing the left operand again for each tile is cheaper than storing it.
 const MOST_COLUMNS_TO_RECOMPUTE: i64 = 320;
-/// Every block of a gate reads all weights of its first layer.
-const MOST_GATE_WEIGHTS: i64 = 1 << 17;
-const WIDEST_GATE: i64 = 4096;
-/// Floats of shared memory that a gate needs beside its input and its hidden layer.
-const GATE_OVERHEAD: usize = 2560;
-
-/// The stored values of a gate before its last, and the products that give `hidden` and the last.
-pub struct Found {
-    pub mean: Value,
-    pub hidden: Value,
-    layers: [Value; 2],
-}
 
 impl Lowering<'_> {
     /// The type in which tensor cores may multiply the operands of `product`.
@@ -34,7 +22,7 @@ impl Lowering<'_> {
     }
 
     /// If `product` multiplies rows by one constant matrix: that constant, and its layout as `[columns, depth..]`.
-    fn matrix(&self, product: Value) -> Option<(Value, Layout)> {
+    pub(super) fn matrix(&self, product: Value) -> Option<(Value, Layout)> {
         let rank = match self.graph[product].op {
             Op::MatMul => 2,
             Op::Conv { groups: 1, .. } => self.graph.rank(product),
@@ -45,7 +33,7 @@ impl Lowering<'_> {
     }
 
     /// Whether each row of the product depends on one row of its input.
-    fn is_pointwise(&self, product: Value) -> bool {
+    pub(super) fn is_pointwise(&self, product: Value) -> bool {
         match &self.graph[product].op {
             Op::Conv { window, groups } => {
                 *groups == 1
@@ -101,7 +89,7 @@ impl Lowering<'_> {
         }
 
         let b = match (matrix, half) {
-            (Some((root, layout)), Some(half)) => {
+            (Some((root, layout)), Some(half)) if packed_len(&columns, &depth).evaluate(&[]) <= MOST_ELEMENTS => {
                 let held = Held { slot: self.pack(root, &layout, half, Packing::Swizzled)?, dtype: half };
                 Right::Packed(self.operand(&mut operands, held, false))
             }
@@ -144,60 +132,6 @@ impl Lowering<'_> {
             runs_deep,
             batch_is_inner,
             sink,
-        };
-        self.push(task, operands).map(drop)
-    }
-
-    /// If `value` ends a gate: a mean over pixels that only two small dense layers read.
-    pub(super) fn gate(&self, value: Value) -> Option<Found> {
-        let graph = self.graph;
-        let layer = |end: Value| {
-            let product = self.storage.host(end);
-            let (_, layout) =
-                self.matrix(product).filter(|_| self.storage.is_stored(end) && self.is_pointwise(product))?;
-            let input = unreshaped(graph, graph[product].inputs[0]);
-            let is_small = layout.shape.iter().product::<Dim>().as_fixed()? <= MOST_GATE_WEIGHTS;
-            let fits = is_small && layout.shape.iter().all(|size| size.as_fixed() <= Some(WIDEST_GATE));
-            (fits && sole_reader(graph, &self.uses, input) == Some(product)).then_some((product, input))
-        };
-        let (second, hidden) = layer(value)?;
-        let (first, mean) = layer(hidden)?;
-        let channels = graph.shape(mean).last()?;
-        let is_aligned = channels.as_fixed()? % gate::LANES as i64 == 0
-            && graph.shape(graph[first].inputs[0]).last() == Some(channels);
-        let is_chained = graph.shape(graph[second].inputs[0]).last() == graph.shape(first).last();
-        let widths = graph.shape(first).last()?.as_fixed()? + channels.as_fixed()?;
-        let has_room = 4 * (widths as usize + GATE_OVERHEAD) <= self.target.shared_bytes;
-        let is_float = [first, second].iter().all(|&layer| graph.dtype(layer).accumulator() == DType::F32);
-        (self.is_mean_of_pixels(mean) && is_aligned && is_chained && is_float && has_room).then_some(Found {
-            mean,
-            hidden,
-            layers: [first, second],
-        })
-    }
-
-    fn fuse_gate(&mut self, value: Value, &Found { mean, hidden, layers }: &Found, to: Held) -> Result<()> {
-        let (graph, mut operands) = (self.graph, Operands::default());
-        let (sums, parts, pixels) = match self.partial_sums.get(&mean).cloned() {
-            Some((sums, parts)) => (sums, parts, graph.count(graph[mean].inputs[0]) / graph.count(mean)),
-            None => (self.hold(mean)?, Dim::ONE, Dim::ONE),
-        };
-        let mut weights = |layer: Value| -> Result<Source> {
-            let (root, layout) = self.matrix(layer).expect("the gate was found");
-            let dtype = self.half_for(layer).unwrap_or(graph.dtype(layer));
-            let held = Held { slot: self.pack(root, &layout, dtype, Packing::Dense)?, dtype };
-            Ok(Source::Stored(self.operand(&mut operands, held, false)))
-        };
-        let task = Gate {
-            images: graph.shape(mean)[0].clone(),
-            parts,
-            pixels,
-            widths: [mean, layers[0], layers[1]]
-                .map(|value| graph.guards.pin(&graph.shape(value)[graph.rank(value) - 1]) as usize),
-            weights: [weights(layers[0])?, weights(layers[1])?],
-            sums: Source::Stored(self.operand(&mut operands, sums, false)),
-            activation: self.epilogue(&mut operands, hidden)?,
-            sink: self.sink(&mut operands, value, to)?,
         };
         self.push(task, operands).map(drop)
     }

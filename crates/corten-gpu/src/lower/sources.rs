@@ -6,7 +6,7 @@ use corten_ir::{DType, Dim, Layout, Op, Result, Sampling, Value, bail};
 use super::storage::is_weights;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands, storable};
-use crate::program::Slot;
+use crate::step::Slot;
 use crate::templates::map::Map;
 use crate::templates::{Sink, Source};
 
@@ -160,6 +160,7 @@ impl Lowering<'_> {
                 shape: around(graph.shape(inputs[0]), *axis),
                 indices: self.source(operands, inputs[1])?.into(),
                 count: graph.count(inputs[1]),
+                check: operands.check(node),
             },
             Op::Resize { axes } => self.resize(operands, inputs[0], axes, shape)?,
             op => bail!(Unsupported, "a GPU cannot run {}", op.name()),

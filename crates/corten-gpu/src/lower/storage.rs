@@ -5,6 +5,8 @@ use corten_ir::{Binary, DType, Expr, Graph, Op, PadMode, Result, Term, Value};
 
 /// A chain of values computed inside their reader is no longer than this.
 const DEEPEST: usize = 8;
+/// Nor does it read more tensors than this, counting each time that it reads one.
+const BROADEST: usize = 64;
 /// A concatenation of more parts is written one part at a time.
 pub const MOST_PARTS: usize = 8;
 
@@ -66,7 +68,7 @@ impl Storage {
         // For each value that is computed where it is read: how long that chain is, and how many tensors it reads.
         let (mut depths, mut breadths) = (vec![0; count], vec![1; count]);
         // A kernel may have such a chain before it and one after it, beside its own operands.
-        let broadest = operands.saturating_sub(4) / 2;
+        let broadest = (operands.saturating_sub(4) / 2).min(BROADEST);
         for value in graph.values().filter(|&value| uses.is_needed(value) && !graph[value].is_constant) {
             let (node, at) = (&graph[value], value.index());
             if narrows && node.ty.dtype == DType::F32 {

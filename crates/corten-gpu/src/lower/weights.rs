@@ -1,12 +1,12 @@
 //! Brings constants to the device, in the order and type in which kernels read them.
 
-use corten_ir::{DType, Dim, Layout, Result, Tensor, Value, reference};
+use corten_ir::{Buffer, DType, Dim, Layout, Result, Tensor, Value, reference};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Lowering;
-use crate::program::Slot;
-use crate::templates::product::{PACKED_DEPTH, PACKED_SLACK, interleave, packed_columns};
+use crate::step::Slot;
+use crate::templates::product::{GROUP, PACKED_DEPTH, interleave, packed_len};
 
 #[derive(Clone, Copy, Hash)]
 pub enum Packing {
@@ -24,6 +24,7 @@ impl Lowering<'_> {
             Ok(move || {
                 let ordered = narrowed(reference::view(&tensor, &view)?, dtype)?;
                 let swizzled = matches!(packing, Packing::Swizzled).then(|| swizzled(ordered.bytes(), view.shape[0]));
+                let swizzled = swizzled.transpose()?;
                 let bytes = swizzled.as_deref().unwrap_or(ordered.bytes());
                 let buffer = pool.upload(bytes)?;
                 tensor.release();
@@ -70,16 +71,17 @@ fn narrowed(tensor: Tensor, dtype: DType) -> Result<Tensor> {
     })
 }
 
-fn swizzled(halves: &[u8], columns: usize) -> Vec<u8> {
+fn swizzled(halves: &[u8], columns: usize) -> Result<Buffer> {
     const CHUNK_BYTES: usize = 16;
     const ROW_BYTES: usize = 2 * PACKED_DEPTH;
-    let (column_bytes, rows) = (halves.len() / columns, packed_columns(columns));
-    let mut packed = vec![0; (column_bytes.div_ceil(ROW_BYTES) * rows + PACKED_SLACK) * ROW_BYTES];
+    let (column_bytes, rows) = (halves.len() / columns, columns.next_multiple_of(GROUP));
+    let mut packed =
+        Buffer::zeroed(2 * packed_len(&columns.into(), &(column_bytes / 2).into()).evaluate(&[]) as usize)?;
     for (row, column) in halves.chunks(column_bytes).enumerate().map(|(number, column)| (interleave(number), column)) {
         for (number, chunk) in column.chunks(CHUNK_BYTES).enumerate() {
             let start = (number / 8 * rows + row) * ROW_BYTES + ((number ^ row) % 8) * CHUNK_BYTES;
             packed[start..][..chunk.len()].copy_from_slice(chunk);
         }
     }
-    packed
+    Ok(packed)
 }

@@ -87,7 +87,7 @@ pub fn print(kernel: &Kernel, shuffles: Option<Shuffles>) -> String {
 /// Declares a parameter. No two are the same buffer, unless both are only read.
 pub fn declaration(kernel: &Kernel, number: usize) -> String {
     match kernel.parameters[number] {
-        Parameter::Size(_) => format!("uint a{number}"),
+        Parameter::Size(_) | Parameter::FirstCheck => format!("uint a{number}"),
         _ if kernel.writes(number) => format!("global void *restrict a{number}"),
         _ => format!("global const void *restrict a{number}"),
     }

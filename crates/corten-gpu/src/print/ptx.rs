@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::put;
 use crate::lang::{Array, Kernel, Operation, Parameter, Register, Space, Statement, Val};
+use crate::target::Target;
 
 /// Gives the address of the block's shared memory.
 pub const SHARED_START: &str = "shared";
@@ -76,7 +77,8 @@ struct Printer {
 
 /// After its own parameters, a kernel takes the address and length of some memory to bring into the L2 cache for a
 /// later kernel, and an address at which to note when it ended, or null.
-pub fn print(kernel: &Kernel, capability: u32) -> String {
+pub fn print(kernel: &Kernel, target: &Target) -> String {
+    let capability = target.capability.expect("only NVIDIA's cards take PTX");
     let mut printer = Printer { text: String::new(), capability, scopes: Vec::new(), packed: FxHashMap::default() };
     printer.header(kernel);
     kernel.body.iter().enumerate().for_each(|(label, statement)| printer.statement(statement, label));
@@ -100,7 +102,7 @@ impl Printer {
         put!(text, ".extern .shared .align 1024 .b8 arrays[];\n.visible .entry {}(", Kernel::NAME);
         for (number, parameter) in kernel.parameters.iter().enumerate() {
             match parameter {
-                Parameter::Size(_) => put!(text, ".param .u32 a{number},"),
+                Parameter::Size(_) | Parameter::FirstCheck => put!(text, ".param .u32 a{number},"),
                 Parameter::TensorMap(_) => put!(text, ".param .align 64 .b8 a{number}[128],"),
                 _ => put!(text, ".param .u64 a{number},"),
             }
@@ -118,7 +120,7 @@ impl Printer {
         put!(text, ".reg .b64 %at, %now, %a<{parameters}>, %d<{registers}>;");
         for (number, parameter) in kernel.parameters.iter().enumerate() {
             match parameter {
-                Parameter::Size(_) => {}
+                Parameter::Size(_) | Parameter::FirstCheck => {}
                 Parameter::TensorMap(_) => put!(text, "mov.u64 %at, a{number};\ncvta.param.u64 %a{number}, %at;"),
                 _ => put!(text, "ld.param.u64 %at, [a{number}];\ncvta.to.global.u64 %a{number}, %at;"),
             }

@@ -77,8 +77,9 @@ impl Attention {
         &self.batch * &self.heads * self.queries.ceil_div(queries_per_block)
     }
 
-    pub(super) fn head(&self, queries_per_block: usize) -> Head {
-        let (rest, tile) = block().div_rem(&self.queries.ceil_div(queries_per_block));
+    /// For the one of [`blocks`](Self::blocks) with this `number`.
+    pub(super) fn head(&self, number: Val, queries_per_block: usize) -> Head {
+        let (rest, tile) = number.div_rem(&self.queries.ceil_div(queries_per_block));
         let (batch, head) = rest.div_rem(&self.heads);
         Head {
             batch: Digit::new(batch, &self.batch),
@@ -115,14 +116,17 @@ impl Attention {
         const TEAM: usize = 8;
         const LANES: usize = 4;
         const KEYS: usize = TEAM * LANES;
-        let (team, head) = (Team { members: TEAM, stride: 1, block: threads }, self.head(threads / TEAM));
+        // Values wider than a team's registers are shared out among blocks, each of which computes all the scores.
+        let span = self.width.next_multiple_of(KEYS).min(16 * KEYS);
+        let (number, part) = block().div_rem(self.width.div_ceil(span));
+        let (team, head) = (Team { members: TEAM, stride: 1, block: threads }, self.head(number, threads / TEAM));
         let query = Digit::tiled(head.first_query + thread() / TEAM, &self.queries, threads / TEAM);
         let of_query = |last: Digit| [head.batch.clone(), query.clone(), head.head.clone(), last];
         let of_key =
             |key: Val, last: Digit| [head.batch.clone(), Digit::tiled(key, &self.keys, KEYS), head.group.clone(), last];
-        let column = |run: usize| Digit::tiled(team.member() * LANES + run * KEYS, self.width, KEYS);
+        let column = |run: usize| Digit::tiled(part * span + team.member() * LANES + run * KEYS, self.width, span);
         let zeros = || [(); LANES].map(|()| Var::new(Val::float(0.0)));
-        let sums: Vec<[Var; LANES]> = (0..self.width.div_ceil(KEYS)).map(|_| zeros()).collect();
+        let sums: Vec<[Var; LANES]> = (0..span / KEYS).map(|_| zeros()).collect();
         let (weights, running) = (Array::shared(DType::F32, threads * LANES), Running::new());
         await_inputs();
         repeat(0, &self.keys, KEYS, |first_key| {
@@ -157,7 +161,7 @@ impl Attention {
         for (run, sums) in sums.iter().enumerate() {
             self.sink.write(&of_query(column(run)), &sums.map(|sum| self.normalized(sum.get(), total)));
         }
-        Geometry::new(threads, self.blocks(threads / TEAM))
+        Geometry::new(threads, self.blocks(threads / TEAM) * self.width.div_ceil(span))
     }
 }
 

@@ -7,8 +7,8 @@ use super::attention::{Attention, Head, Running};
 use super::position::Digit;
 use super::product::interleave;
 use super::{Context, Source, Stored, octaves, ranked};
-use crate::lang::nvidia::{self, Left, Right, WARP};
-use crate::lang::{Array, Geometry, Val, Var, await_inputs, barrier, hoist_loads, index, repeat, thread, when};
+use crate::lang::nvidia::{self, Left, Tile, WARP};
+use crate::lang::{Array, Geometry, Val, Var, await_inputs, barrier, block, hoist_loads, index, repeat, thread, when};
 
 const QUERIES: usize = 16;
 /// The halves in a swizzled row.
@@ -185,7 +185,7 @@ impl Block<'_> {
             let products: Vec<Var> = (0..count / 2).map(|_| Var::unset(DType::F32)).collect();
             nvidia::wgmma_group(|| {
                 for (step, &q) in q.iter().enumerate() {
-                    let keys = Right::Columns(address(index(step / 4 * self.tiling.keys * PANEL + step % 4 * 16)));
+                    let keys = Tile::Deep(address(index(step / 4 * self.tiling.keys * PANEL + step % 4 * 16)));
                     nvidia::wgmma(self.half, &products, Left::Held(q), keys, index(0).below(step));
                 }
             });
@@ -212,7 +212,7 @@ impl Block<'_> {
             nvidia::wgmma_group(|| {
                 for (step, &weights) in weights.iter().enumerate() {
                     for (panel, sums) in self.sums.chunks(PANEL / 2).enumerate() {
-                        let values = Right::Depths(address(index((panel * self.tiling.keys + step * 16) * PANEL)));
+                        let values = Tile::Flat(address(index((panel * self.tiling.keys + step * 16) * PANEL)));
                         nvidia::wgmma(self.half, sums, Left::Held(weights), values, Val::TRUE);
                     }
                 }
@@ -282,7 +282,7 @@ impl Block<'_> {
 
 pub fn trace(task: &Attention, &tiling: &Tiling) -> Geometry {
     let Tiling { warps, keys, stages, in_groups } = tiling;
-    let (half, head) = (task.half.expect("the tiling was offered"), task.head(warps * QUERIES));
+    let (half, head) = (task.half.expect("the tiling was offered"), task.head(block(), warps * QUERIES));
     let first_query = head.first_query + nvidia::warp() * QUERIES;
     let query = |below: usize| Digit::tiled(first_query + thread() % WARP / 4 + below, &task.queries, warps * QUERIES);
     let ring_len = (stages * tiling.stage_len(task)).max(warps * QUERIES * padded(task.width));

@@ -2,8 +2,7 @@
 
 use corten_ir::Dim;
 
-use super::position::Digit;
-use super::source::along_last;
+use super::position::{Digit, along_last};
 use super::{Context, Sink, Source, Template, lanes_dividing};
 use crate::lang::{Geometry, Val, await_inputs, block, thread};
 

@@ -6,12 +6,16 @@ pub mod attention;
 mod flash;
 pub mod gate;
 pub mod map;
+pub mod normalize;
 mod position;
 pub mod product;
-pub mod rows;
+pub mod rank;
+pub mod reduce;
+mod rows;
 mod scalar;
-pub mod serial;
+mod sink;
 mod source;
+pub mod walk;
 pub mod window;
 
 use std::fmt::Debug;
@@ -20,7 +24,8 @@ use std::hash::Hash;
 use corten_ir::Dim;
 
 pub use scalar::can_compute;
-pub use source::{Sink, Source, Stored};
+pub use sink::Sink;
+pub use source::{Source, Stored};
 
 use crate::lang::Geometry;
 use crate::target::Target;

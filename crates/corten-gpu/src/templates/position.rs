@@ -5,7 +5,7 @@
 
 use corten_ir::{Dim, Layout};
 
-use crate::lang::{Val, index};
+use crate::lang::{Val, counts_to, index};
 
 #[derive(Clone)]
 pub struct Digit {
@@ -64,6 +64,7 @@ pub fn regroup(digits: &[Digit], shape: &[Dim]) -> Vec<Digit> {
         if rest.is(1) {
             grouped.push(Digit { size: size.clone(), ..std::mem::replace(&mut held, Digit::new(index(0), 1)) });
         } else {
+            counts_to(&held.size);
             let (high, low) = held.value.div_rem(size);
             grouped.push(Digit::new(low, size));
             held = Digit { value: high, size: rest, inside: held.inside };
@@ -75,7 +76,9 @@ pub fn regroup(digits: &[Digit], shape: &[Dim]) -> Vec<Digit> {
 
 /// The position as one digit.
 pub fn flatten(digits: &[Digit]) -> Digit {
-    regroup(digits, &[digits.iter().map(|digit| &digit.size).product()]).remove(0)
+    let count: Dim = digits.iter().map(|digit| &digit.size).product();
+    counts_to(&count);
+    regroup(digits, &[count]).remove(0)
 }
 
 /// Where a position of a view lies in the viewed tensor, which has `count` elements.
@@ -94,4 +97,11 @@ pub fn through(digits: &[Digit], layout: &Layout, count: &Dim) -> Vec<Digit> {
     let value = axes.iter().fold(index(&layout.offset), |sum, (digit, stride)| sum + digit.value * *stride);
     let inside = axes.iter().fold(Val::TRUE, |all, (digit, _)| all & digit.inside);
     vec![Digit { value, size: count.clone(), inside }]
+}
+
+/// The position `lane` elements further along the last digit.
+pub fn along_last(first: &[Digit], lane: usize) -> Vec<Digit> {
+    let mut at = first.to_vec();
+    at.last_mut().into_iter().for_each(|last| *last = last.step(lane));
+    at
 }

@@ -1,10 +1,12 @@
-//! What a kernel reads and writes: tensors in memory, and whatever is computed on the way to or from them.
+//! What a kernel reads: tensors in memory, and whatever is computed on the way from them.
 
 use corten_ir::{Binary, DType, Dim, Expr, Guards, Layout, PadMode, Term, Window, dims};
 
 use super::position::{Digit, all_inside, flatten, regroup, through};
 use super::scalar;
-use crate::lang::{Array, Operand, Parameter, Space, Val, Var, computed_as, hoist_loads, index, repeat, when};
+use crate::lang::{
+    Array, Operand, Parameter, Space, Val, Var, computed_as, counts_to, first_check, index, repeat, when, word,
+};
 
 /// A dense tensor in memory: one of a step's operands.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -55,6 +57,7 @@ pub enum Source {
         shape: [Dim; 3],
         indices: Box<Source>,
         count: Dim,
+        check: usize,
     },
     /// Mixes `width` positions of the middle axis of `shape` into each of `count`. `taps` holds positions and weights.
     Resample {
@@ -156,12 +159,17 @@ impl Source {
             Self::Iota => flatten(at).value.cast(DType::I64),
             Self::Sizes(sizes, dtype) => {
                 let (position, dtype) = (flatten(at).value, computed_as(*dtype));
-                let sizes = sizes.iter().map(|size| size.typed(dtype)).enumerate();
-                sizes.fold(Val::zero(dtype), |rest, (number, size)| position.equals(number).select(size, rest))
+                let sizes = sizes.iter().map(|size| match size.as_fixed() {
+                    None if dtype.size() == 8 => joined(size, &(size / (1i64 << 32))).cast(DType::I64).cast(dtype),
+                    _ => size.typed(dtype),
+                });
+                sizes
+                    .enumerate()
+                    .fold(Val::zero(dtype), |rest, (number, size)| position.equals(number).select(size, rest))
             }
             Self::Number(words) => match &words[..] {
-                [low, high] => ((index(high).cast(DType::U64) << 32) | index(low).cast(DType::U64)).bitcast(DType::F64),
-                words => index(&words[0]).bitcast(DType::F32),
+                [low, high] => joined(low, high).bitcast(DType::F64),
+                words => word(&words[0]).bitcast(DType::F32),
             },
             Self::View { of, layout, count } => of.evaluate(&through(at, &layout.coalesce(), count), guard, computed),
             Self::Map(expr, inputs) => scalar::evaluate(expr, |number| inputs[number].evaluate(at, guard, computed)),
@@ -183,13 +191,14 @@ impl Source {
                 }
                 found.expect("a concatenation has parts")
             }
-            Self::Gather { of, shape: [outer, size, inner], indices, count } => {
+            Self::Gather { of, shape: [outer, size, inner], indices, count, check } => {
                 let mut at = regroup(at, &[outer.clone(), count.clone(), inner.clone()]);
-                at[1] = resolve(indices.evaluate(&at[1..2], guard, None), size, at[1].inside & guard);
+                at[1] = resolve(indices.evaluate(&at[1..2], guard, None), size, at[1].inside & guard, *check);
                 of.evaluate(&at, guard & at[1].inside, None)
             }
             Self::Resample { of, shape: [outer, size, inner], taps, width, count } => {
                 let at = regroup(at, &[outer.clone(), count.clone(), inner.clone()]);
+                counts_to(&(count * *width * 2));
                 let tap = |number: Val| {
                     let entry = (at[1].value * *width + number) * 2;
                     let [source, weight] = [entry, entry + 1].map(|word| taps.array().load(word, at[1].inside & guard));
@@ -220,9 +229,15 @@ impl Source {
     }
 }
 
+/// A 64-bit number from its words.
+fn joined(low: &Dim, high: &Dim) -> Val {
+    (word(high).cast(DType::U64) << 32) | word(low).cast(DType::U64)
+}
+
 /// The input position along a spatial axis that an output's tap reads.
 pub fn slide(window: &Window, axis: usize, output: Val, tap: Val, size: &Dim) -> Digit {
     let value = output * window.strides[axis] + tap * window.dilations[axis] - &window.before[axis];
+    counts_to(&(size + &window.before[axis] + &window.after[axis]));
     let is_padded = !(window.before[axis].is(0) && window.after[axis].is(0));
     if is_padded { Digit::checked(value, size) } else { Digit::new(value, size) }
 }
@@ -236,62 +251,25 @@ fn unpad(digit: Digit, size: &Dim, before: &Dim, mode: PadMode) -> Digit {
     let wrapped =
         |period: Val| scalar::binary(Binary::Mod, shifted.cast(DType::I32), period.cast(DType::I32)).cast(DType::U32);
     let mirrored = |period: Val, last: Val| wrapped(period).below(size).select(wrapped(period), last - wrapped(period));
-    let twice = index(size) * 2;
+    let twice = || index(&(size * 2));
     let value = match mode {
         PadMode::Constant(_) => return Digit::checked(shifted, size),
         PadMode::Edge => (digit.value.max(before) - before).min(index(size) - 1),
-        PadMode::Reflect => mirrored(twice - 2, twice - 2),
-        PadMode::Symmetric => mirrored(twice, twice - 1),
+        PadMode::Reflect => mirrored(twice() - 2, twice() - 2),
+        PadMode::Symmetric => mirrored(twice(), twice() - 1),
         PadMode::Wrap => wrapped(index(size)),
     };
     Digit::new(value, size)
 }
 
-/// The position that an `int64` index names. If the index is `live` and outside the axis, the run fails.
-pub fn resolve(given: Val, size: &Dim, live: Val) -> Digit {
+/// The position that an `int64` index names. If the index is `live` and outside the axis, the step's `check` of
+/// this number fails.
+pub fn resolve(given: Val, size: &Dim, live: Val, check: usize) -> Digit {
     let position = given.below(0).select(given + size, given);
     let inside = !position.below(0) & position.below(size);
     when(live & !inside, || {
-        let words = [index(1), index(size), given.cast(DType::U32), (given >> 32).cast(DType::U32)];
+        let words = [first_check() + check, index(size), given.cast(DType::U32), (given >> 32).cast(DType::U32)];
         Array::global(Parameter::Fault, Space::Output, DType::U32).store(index(0), &words);
     });
     Digit { value: position.cast(DType::U32), size: size.clone(), inside }
-}
-
-/// Where results go, and what is done to them first.
-#[derive(Clone, Debug, Hash)]
-pub struct Sink {
-    pub to: Stored,
-    pub epilogue: Source,
-    /// If the results fill only part of the tensor, which part, and of how many elements.
-    pub part: Option<(Layout, Dim)>,
-}
-
-impl Sink {
-    pub fn plain(to: Stored) -> Self {
-        Self { to, epilogue: Source::Computed, part: None }
-    }
-
-    /// Writes a run of results along the last digit of `first`, and returns them as the epilogue leaves them.
-    pub fn write(&self, first: &[Digit], results: &[Val]) -> Vec<Val> {
-        let positions: Vec<Vec<Digit>> = (0..results.len()).map(|lane| along_last(first, lane)).collect();
-        let values: Vec<Val> =
-            positions.iter().zip(results).map(|(at, &result)| self.epilogue.finish(at, result)).collect();
-        let guards: Vec<Val> = positions.iter().map(|at| all_inside(at)).collect();
-        let start = self.part.as_ref().map_or(first.to_vec(), |(layout, count)| through(first, layout, count));
-        self.to.array().store_guarded(flatten(&start).value, &values, &guards);
-        values
-    }
-
-    /// Starts the loads that the epilogue will need for such a run of floats.
-    pub fn prefetch(&self, first: &[Digit], lanes: usize) {
-        hoist_loads(|| self.write(first, &vec![Var::unset(DType::F32).get(); lanes]));
-    }
-}
-
-/// The position `lane` elements further along the last digit.
-pub fn along_last(first: &[Digit], lane: usize) -> Vec<Digit> {
-    let mut at = first.to_vec();
-    at.last_mut().into_iter().for_each(|last| *last = last.step(lane));
-    at
 }

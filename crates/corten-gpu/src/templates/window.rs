@@ -2,9 +2,9 @@
 
 use corten_ir::{DType, Dim, Reduction, Window, dims};
 
-use super::position::{Digit, all_inside, regroup};
+use super::position::{Digit, all_inside, along_last, regroup};
 use super::scalar::binary;
-use super::source::{along_last, slide};
+use super::source::slide;
 use super::{Context, Sink, Source, Stored, Template, lanes_dividing, octaves, ranked};
 use crate::lang::{Array, Geometry, Val, Var, await_inputs, barrier, block, computed_as, hoist_loads, index};
 use crate::lang::{repeat, thread, when};

@@ -2,14 +2,13 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
-use std::sync::OnceLock;
 
 use corten_ir::{Result, ensure, error};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use parking_lot::Mutex;
 
-use crate::device::Process;
+use crate::device::fork::{Process, Started};
 
 const OLDEST_DRIVER: i32 = 12_010;
 
@@ -38,18 +37,24 @@ pub fn synchronize(stream: sys::CUstream) -> Result<()> {
 
 /// The CUDA version of the driver, such as 12040, and its number of cards.
 pub fn start() -> Result<(i32, usize)> {
-    static STARTED: OnceLock<(Process, Result<(i32, usize)>)> = OnceLock::new();
+    static STARTED: Started<(i32, usize)> = Started::new();
     // SAFETY: the library is NVIDIA's, it is called only if present, and the pointers are to live integers.
     let start = || unsafe {
         ensure!(sys::is_culib_present(), Backend, "NVIDIA's driver (libcuda) is not installed, or not visible here");
         let version = output(0, |version| sys::cuDriverGetVersion(version))?;
         let (major, minor) = (version / 1000, version % 1000 / 10);
         ensure!(version >= OLDEST_DRIVER, Backend, "NVIDIA's driver offers CUDA {major}.{minor}, and 12.1 is needed");
-        check(sys::cuInit(0))?;
+        let status = sys::cuInit(0);
+        let is_forked = status == CUresult::CUDA_ERROR_NOT_INITIALIZED;
+        ensure!(
+            !is_forked,
+            Backend,
+            "NVIDIA's driver did not start. It cannot if this process was forked from one that has used it: spawn instead"
+        );
+        check(status)?;
         Ok((version, output(0, |count| sys::cuDeviceGetCount(count))? as usize))
     };
-    let (process, started) = STARTED.get_or_init(|| (Process::current(), start()));
-    started.clone().and_then(|started| process.ensure_current().map(|()| started))
+    STARTED.get(start).copied()
 }
 
 /// A card's primary context, which other libraries share. It stays for as long as the process.
@@ -58,6 +63,7 @@ pub struct Card {
     pub ordinal: usize,
     device: sys::CUdevice,
     context: usize,
+    process: Process,
 }
 
 impl Card {
@@ -73,7 +79,7 @@ impl Card {
         let card = unsafe {
             let device = output(0, |device| sys::cuDeviceGet(device, ordinal as i32))?;
             let context = output(ptr::null_mut(), |context| sys::cuDevicePrimaryCtxRetain(context, device))?;
-            Self { ordinal, device, context: context as usize }
+            Self { ordinal, device, context: context as usize, process: Process::current() }
         };
         opened.push(card);
         Ok(card)
@@ -81,13 +87,9 @@ impl Card {
 
     /// Does `work` in the card's context, and leaves the thread's own as it was.
     pub fn enter<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        // SAFETY: the context is never released.
-        check(unsafe { sys::cuCtxPushCurrent_v2(self.context as _) })
-            .map_err(|error| start().err().unwrap_or(error))?;
-        let result = work();
-        // SAFETY: this pops what was just pushed.
-        unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
-        result
+        self.process.ensure_current()?;
+        let _visit = Visit::to(self.context)?;
+        work()
     }
 
     pub fn attribute(self, attribute: CUdevice_attribute) -> Result<usize> {
@@ -104,6 +106,31 @@ impl Card {
     }
 }
 
+/// While it lasts, the thread is in another context. Its capture mode is relaxed too: in the default one, allocating or
+/// freeing would spoil a graph that the host is capturing.
+struct Visit(sys::CUstreamCaptureMode);
+
+impl Visit {
+    fn to(context: usize) -> Result<Self> {
+        // SAFETY: the context is never released, and the pointer is to a live mode.
+        unsafe {
+            check(sys::cuCtxPushCurrent_v2(context as _))?;
+            let mut visit = Self(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+            check(sys::cuThreadExchangeStreamCaptureMode(&mut visit.0)).map(|()| visit)
+        }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        // SAFETY: this undoes what `to` did on this thread.
+        unsafe {
+            sys::cuThreadExchangeStreamCaptureMode(&mut self.0);
+            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+        }
+    }
+}
+
 /// An object of the driver's, and the function that destroys it. The driver lets any thread use it.
 pub struct Owned {
     pub card: Card,
@@ -112,6 +139,8 @@ pub struct Owned {
 }
 
 impl Owned {
+    /// # Safety
+    ///
     /// `create` must write a handle that `destroy` takes.
     pub unsafe fn new<T>(
         card: Card,

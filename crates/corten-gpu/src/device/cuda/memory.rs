@@ -63,10 +63,14 @@ impl CudaMemory {
         Ok(Self::on(self.card, copy.handle, self.len, Box::new(copy)))
     }
 
-    /// Waits until a stream that is not ordered with the default one may use the bytes. Dropping them then waits for
+    /// Says that a stream which is not ordered with the default one will use the bytes. Dropping them then waits for
     /// the whole card, so that no later run writes them too soon.
-    pub fn share_with_other_streams(&self) -> Result<()> {
+    pub fn share_with_other_streams(&self) {
         self.is_on_other_streams.store(true, Ordering::Relaxed);
+    }
+
+    /// Waits until the bytes have been written.
+    pub fn wait(&self) -> Result<()> {
         self.card.enter(|| synchronize(ptr::null_mut()))
     }
 
@@ -110,7 +114,7 @@ impl Drop for CudaMemory {
             // SAFETY: the call has no arguments.
             let _ = self.card.enter(|| check(unsafe { sys::cuCtxSynchronize() }));
         } else if !self.is_ordered {
-            let _ = self.card.enter(|| synchronize(ptr::null_mut()));
+            let _ = self.wait();
         }
     }
 }

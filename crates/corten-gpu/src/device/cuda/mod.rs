@@ -3,6 +3,7 @@
 mod driver;
 mod memory;
 mod sequence;
+mod tensor_map;
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 pub use memory::CudaMemory;
 
 use self::driver::{Card, Owned, check, output, synchronize};
-use super::{Device, Launch, Lease, Place, Pool, Resource, Sequence, own};
+use super::{Device, Launch, Lease, Place, Pool, Resource, Sequence, own, resource};
 use crate::lang::Kernel;
 use crate::print::ptx;
 use crate::target::Target;
@@ -26,6 +27,10 @@ const CHUNK_BYTES: usize = 1 << 20;
 
 pub fn count() -> usize {
     driver::start().map_or(0, |(_, count)| count)
+}
+
+pub fn open(ordinal: usize) -> Result<Arc<dyn Device>> {
+    Ok(Arc::new(Cuda::open(ordinal)?))
 }
 
 /// Memory on the card: Corten's own, or a caller's.
@@ -43,19 +48,18 @@ struct Function {
     _module: Owned,
 }
 
-pub struct Cuda {
+struct Cuda {
     card: Card,
     driver_version: i32,
-    capability: u32,
     target: Target,
     identity: String,
-    stream: Arc<Owned>,
+    stream: Owned,
     /// The pinned memory, and how much of it transfers under way may still read.
     staging: Mutex<(Owned, usize)>,
 }
 
 impl Cuda {
-    pub fn open(ordinal: usize) -> Result<Self> {
+    fn open(ordinal: usize) -> Result<Self> {
         let (card, (driver_version, _)) = (Card::open(ordinal)?, driver::start()?);
         let major = card.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let capability = (10 * major + card.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32;
@@ -71,8 +75,8 @@ impl Cuda {
             Target::nvidia(capability, units, card.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?);
         let (major, minor) = (driver_version / 1000, driver_version % 1000 / 10);
         let identity = format!("{}, sm_{capability}, driver for CUDA {major}.{minor}", card.name()?);
-        let (stream, staging) = (Arc::new(Owned::stream(card, true)?), Owned::pinned_memory(card, STAGING_BYTES)?);
-        Ok(Self { card, driver_version, capability, target, identity, stream, staging: Mutex::new((staging, 0)) })
+        let (stream, staging) = (Owned::stream(card, true)?, Owned::pinned_memory(card, STAGING_BYTES)?);
+        Ok(Self { card, driver_version, target, identity, stream, staging: Mutex::new((staging, 0)) })
     }
 
     fn assemble(&self, source: &str) -> Result<Vec<u8>> {
@@ -83,18 +87,9 @@ impl Cuda {
         let assembled = self.card.enter(|| unsafe {
             let create = |linker| sys::cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), linker);
             let linker = Owned::new(self.card, create, |linker| sys::cuLinkDestroy(linker as _))?;
-            let (text, len, kind) =
-                (source.as_ptr() as _, source.count_bytes() + 1, sys::CUjitInputType::CU_JIT_INPUT_PTX);
-            check(sys::cuLinkAddData_v2(
-                linker.pointer(),
-                kind,
-                text,
-                len,
-                c"kernel".as_ptr(),
-                0,
-                ptr::null_mut(),
-                ptr::null_mut(),
-            ))?;
+            let (text, len) = (source.as_ptr() as _, source.count_bytes() + 1);
+            let (kind, name, none) = (sys::CUjitInputType::CU_JIT_INPUT_PTX, c"kernel".as_ptr(), ptr::null_mut());
+            check(sys::cuLinkAddData_v2(linker.pointer(), kind, text, len, name, 0, none, none.cast()))?;
             let (start, len) =
                 output((ptr::null_mut(), 0), |(start, len)| sys::cuLinkComplete(linker.pointer(), start, len))?;
             Ok(std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec())
@@ -114,7 +109,7 @@ impl Device for Cuda {
     }
 
     fn print(&self, kernel: &Kernel) -> String {
-        ptx::print(kernel, self.capability)
+        ptx::print(kernel, &self.target)
     }
 
     fn compile(&self, source: &str, kernel: &Kernel) -> Result<(Resource, Vec<u8>)> {
@@ -139,13 +134,13 @@ impl Device for Cuda {
             if kernel.geometry.spares_l1 {
                 check(sys::cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100))?;
             }
-            Ok(Arc::new(Function { handle: function as usize, _module: module }) as Resource)
+            Ok(resource(Function { handle: function as usize, _module: module }))
         })
     }
 
     fn allocate(&self, bytes: usize) -> Result<Resource> {
         let allocation = Owned::device_memory(self.card, bytes)?;
-        Ok(Arc::new(Buffer { address: allocation.handle, _allocation: Some(allocation) }))
+        Ok(resource(Buffer { address: allocation.handle, _allocation: Some(allocation) }))
     }
 
     fn write(&self, to: &Place, bytes: &[u8]) -> Result<()> {
@@ -189,7 +184,7 @@ impl Device for Cuda {
         self.card.enter(|| synchronize(ptr::null_mut()))
     }
 
-    fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
+    fn sequence(self: Arc<Self>, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
         Ok(Box::new(sequence::Replay::new(self, launches)?))
     }
 
@@ -198,10 +193,7 @@ impl Device for Cuda {
             return Ok(None);
         };
         if start.is_multiple_of(16) {
-            return Ok(Some((
-                Place { buffer: Arc::new(Buffer { address: start, _allocation: None }), offset: 0 },
-                None,
-            )));
+            return Ok(Some((resource(Buffer { address: start, _allocation: None }).into(), None)));
         }
         let aligned = pool.lease(tensor.len() * tensor.dtype().size())?;
         // SAFETY: both ranges have the tensor's length.

@@ -4,13 +4,12 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use corten_ir::Result;
+use corten_ir::{Result, ensure};
 use cudarc::driver::sys::{self, CUlaunchAttributeID::*};
 
-use super::driver::{Card, Owned, check, output, synchronize};
-use super::{Cuda, Function, address};
-use crate::device::{Argument, Launch, Location, Place, Sequence, own};
-use crate::lang::nvidia::TensorMap;
+use super::driver::{Owned, check, output, synchronize};
+use super::{Cuda, Function, address, tensor_map};
+use crate::device::{Argument, Fault, Launch, Location, Place, Sequence, own};
 use crate::print::ptx::PREFETCH_BYTES;
 
 /// The launches as a graph, and the addresses of the ports with which it runs.
@@ -22,15 +21,13 @@ struct Graph {
 }
 
 pub struct Replay {
-    card: Card,
-    stream: Arc<Owned>,
-    driver_version: i32,
+    cuda: Arc<Cuda>,
     overlaps: bool,
     launches: Vec<Launch>,
     /// Each launch that touches a port, and that port.
     port_users: Vec<(usize, usize)>,
-    fault: Owned,
-    can_fault: bool,
+    /// Pinned, if a launch can fault.
+    fault: Option<Owned>,
     has_run: bool,
     /// A run may still be under way.
     is_detached: bool,
@@ -41,7 +38,7 @@ pub struct Replay {
 type Parameter = sys::CUtensorMap;
 
 impl Replay {
-    pub fn new(cuda: &Cuda, launches: Vec<Launch>) -> Result<Self> {
+    pub(super) fn new(cuda: Arc<Cuda>, launches: Vec<Launch>) -> Result<Self> {
         let ports = |(number, launch): (usize, &Launch)| {
             let port = |argument: &Argument| match argument {
                 Argument::Memory(Location::Port(port)) | Argument::TensorMap(Location::Port(port), _) => {
@@ -52,15 +49,12 @@ impl Replay {
             launch.arguments.iter().filter_map(port).collect::<Vec<_>>()
         };
         Ok(Self {
-            card: cuda.card,
-            stream: cuda.stream.clone(),
-            driver_version: cuda.driver_version,
             // Older drivers cannot keep the overlap in a graph.
             overlaps: cuda.target.overlaps_kernels() && cuda.driver_version >= 12_030,
             port_users: launches.iter().enumerate().flat_map(ports).collect(),
-            can_fault: launches.iter().any(Launch::can_fault),
+            fault: launches.iter().any(Launch::can_fault).then(|| Owned::pinned_memory(cuda.card, 16)).transpose()?,
             launches,
-            fault: Owned::pinned_memory(cuda.card, 16)?,
+            cuda,
             has_run: false,
             is_detached: false,
             graph: None,
@@ -72,58 +66,14 @@ impl Replay {
         let parameter = |argument: &Argument| match argument {
             Argument::Memory(location) => Ok(word(address(location.resolve(ports)))),
             Argument::Size(size) => Ok(word((*size).into())),
-            Argument::Fault => Ok(word(self.fault.handle)),
-            Argument::TensorMap(location, map) => self.encode(address(location.resolve(ports)), map),
+            Argument::Fault => Ok(word(self.fault.as_ref().map_or(0, |fault| fault.handle))),
+            Argument::TensorMap(location, map) => {
+                tensor_map::encode(address(location.resolve(ports)), map, self.cuda.driver_version)
+            }
         };
         let (upcoming, bytes) = launch.upcoming.as_ref().map_or((0, 0), |(place, bytes)| (address(place), *bytes));
         let implicit = [upcoming, (bytes - bytes % PREFETCH_BYTES) as u64, clock];
         launch.arguments.iter().map(parameter).chain(implicit.map(word).map(Ok)).collect()
-    }
-
-    fn encode(&self, start: u64, map: &TensorMap<usize>) -> Result<Parameter> {
-        let (start, rank) = ((start + 2 * map.offset as u64) as *mut c_void, map.shape.len() as u32);
-        let shape: Vec<u64> = map.shape.iter().map(|&size| size as u64).collect();
-        let strides: Vec<u64> = map.strides.iter().map(|&stride| 2 * stride as u64).collect();
-        let (lower, upper): (Vec<i32>, Vec<i32>) = map.window.iter().map(|&(lower, upper, _)| (lower, upper)).unzip();
-        let steps: Vec<u32> = [1].into_iter().chain(map.window.iter().map(|&(_, _, step)| step)).chain([1]).collect();
-        let (extent, dtype) = ([64, map.rows as u32], sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16);
-        let interleave = sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
-        let swizzle = sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B;
-        let promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
-        let fill = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
-        let (sizes, pitches, steps) = (shape.as_ptr(), strides.as_ptr(), steps.as_ptr());
-        // SAFETY: each array has the length that the rank implies.
-        let mut encoded = output(Parameter { opaque: [0; 16] }, |to| unsafe {
-            if map.window.is_empty() {
-                sys::cuTensorMapEncodeTiled(
-                    to,
-                    dtype,
-                    rank,
-                    start,
-                    sizes,
-                    pitches,
-                    extent.as_ptr(),
-                    steps,
-                    interleave,
-                    swizzle,
-                    promotion,
-                    fill,
-                )
-            } else {
-                let (lower, upper, [channels, pixels]) = (lower.as_ptr(), upper.as_ptr(), extent);
-                sys::cuTensorMapEncodeIm2col(
-                    to, dtype, rank, start, sizes, pitches, lower, upper, channels, pixels, steps, interleave, swizzle,
-                    promotion, fill,
-                )
-            }
-        })?;
-        // Drivers up to 13.1 set a flag that is wrong for tensors under 128 KiB; NVIDIA's own libraries clear it too.
-        let bytes =
-            2 * shape[0] + shape[1..].iter().zip(&strides).map(|(size, stride)| (size - 1) * stride).sum::<u64>();
-        if self.driver_version <= 13_010 && bytes < 128 << 10 {
-            encoded.opaque[1] &= !(1 << 21);
-        }
-        Ok(encoded)
     }
 
     fn enqueue(
@@ -166,26 +116,11 @@ impl Replay {
 
     /// With `clocks`, each launch notes in the next word there when it ends. The first runs twice, to start the clock.
     fn capture(&self, ports: &[Place], clocks: Option<u64>) -> Result<Graph> {
-        let (stream, opening) = (Owned::stream(self.card, false)?, clocks.and(self.launches.first()));
+        let (stream, opening) = (Owned::stream(self.cuda.card, false)?, clocks.and(self.launches.first()));
         let record = |(number, launch): (usize, &Launch)| {
             let clock = clocks.map_or(0, |clocks| clocks + 8 * number as u64);
             self.enqueue(launch, stream.pointer(), ports, self.overlaps && number > 0, clock)?;
-            let (mut status, mut count, unwanted) =
-                (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0, ptr::null_mut());
-            // SAFETY: the pointers are to live values, and a stream depends on exactly the node that it last captured.
-            unsafe {
-                let latest = output(ptr::null(), |latest| {
-                    sys::cuStreamGetCaptureInfo_v2(
-                        stream.pointer(),
-                        &mut status,
-                        unwanted,
-                        unwanted.cast(),
-                        latest,
-                        &mut count,
-                    )
-                })?;
-                Ok(*latest as usize)
-            }
+            latest_node(&stream)
         };
         // SAFETY: the stream is this function's own, and each pair of functions makes and destroys one kind of object.
         unsafe {
@@ -195,13 +130,14 @@ impl Replay {
             ))?;
             let nodes: Result<Vec<usize>> = opening.into_iter().chain(&self.launches).enumerate().map(record).collect();
             let definition = Owned::new(
-                self.card,
+                self.cuda.card,
                 |graph| sys::cuStreamEndCapture(stream.pointer(), graph),
                 |graph| sys::cuGraphDestroy(graph as _),
             );
             let (nodes, definition) = (nodes?, definition?);
             let instantiate = |executable| sys::cuGraphInstantiateWithFlags(executable, definition.pointer(), 0);
-            let executable = Owned::new(self.card, instantiate, |executable| sys::cuGraphExecDestroy(executable as _))?;
+            let executable =
+                Owned::new(self.cuda.card, instantiate, |executable| sys::cuGraphExecDestroy(executable as _))?;
             Ok(Graph { executable, _definition: definition, nodes, ports: ports.iter().map(address).collect() })
         }
     }
@@ -236,8 +172,23 @@ impl Drop for Replay {
     fn drop(&mut self) {
         if self.is_detached {
             // If this fails, nothing runs any more.
-            let _ = self.card.enter(|| synchronize(ptr::null_mut()));
+            let _ = self.cuda.card.enter(|| synchronize(ptr::null_mut()));
         }
+    }
+}
+
+/// The node that a stream has just captured.
+fn latest_node(stream: &Owned) -> Result<usize> {
+    let (mut status, mut count) = (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
+    let (stream, unwanted) = (stream.pointer(), ptr::null_mut());
+    // SAFETY: the pointers are to live values, and the driver's list is read only if it has an entry.
+    unsafe {
+        let ask = |nodes: &mut _| {
+            sys::cuStreamGetCaptureInfo_v2(stream, &mut status, unwanted, unwanted.cast(), nodes, &mut count)
+        };
+        let nodes = output(ptr::null(), ask)?;
+        ensure!(count == 1, Backend, "NVIDIA's driver did not capture a launch");
+        Ok(*nodes as usize)
     }
 }
 
@@ -250,30 +201,30 @@ fn pointers(parameters: &mut [Parameter]) -> Vec<*mut c_void> {
 }
 
 impl Sequence for Replay {
-    fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<[u32; 4]> {
-        let (card, detaches) = (self.card, may_detach && !self.can_fault);
-        let stream = if may_detach { ptr::null_mut() } else { self.stream.pointer() };
+    fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<Option<Fault>> {
+        let (card, detaches) = (self.cuda.card, may_detach && self.fault.is_none());
+        let stream = if may_detach { ptr::null_mut() } else { self.cuda.stream.pointer() };
         self.is_detached |= detaches;
         card.enter(|| {
-            // Sizes that come only once, as when a cache grows, are not worth a graph.
-            let started = if mem::replace(&mut self.has_run, true) && !self.launches.is_empty() {
+            // Sizes that come only once, as when a cache grows, are not worth a graph, and nor are a few launches.
+            let started = if mem::replace(&mut self.has_run, true) && self.launches.len() > 2 {
                 let mut graph = self.graph.take().map_or_else(|| self.capture(ports, None), Ok)?;
                 self.redirect(&mut graph, ports)?;
                 let started = self.start(&graph, stream);
                 self.graph = Some(graph);
                 started
             } else {
-                let mut launches = self.launches.iter().enumerate();
-                launches.try_for_each(|(number, launch)| {
-                    self.enqueue(launch, stream, ports, self.overlaps && number > 0, 0)
-                })
+                self.launches.iter().try_for_each(|launch| self.enqueue(launch, stream, ports, self.overlaps, 0))
             };
             if detaches {
-                return started.map(|()| [0; 4]);
+                return started.map(|()| None);
             }
             synchronize(stream).and(started)?;
             // SAFETY: these are the four pinned words, which no kernel is writing any more.
-            Ok(unsafe { self.fault.pointer::<[u32; 4]>().replace([0; 4]) })
+            Ok(self
+                .fault
+                .as_ref()
+                .and_then(|fault| Fault::read(unsafe { fault.pointer::<[u32; 4]>().replace([0; 4]) })))
         })
     }
 
@@ -285,14 +236,14 @@ impl Sequence for Replay {
             return Ok(Vec::new());
         }
         let (mut clocks, mut samples) = (vec![0u64; count + 1], vec![Vec::new(); count]);
-        let on_card = Owned::device_memory(self.card, 8 * clocks.len())?;
-        self.card.enter(|| {
+        let on_card = Owned::device_memory(self.cuda.card, 8 * clocks.len())?;
+        self.cuda.card.enter(|| {
             // Kernels only raise the clocks, so what the memory held before would win.
             // SAFETY: the memory has this many bytes, and the graph's stream waits for the default one.
             check(unsafe { sys::cuMemsetD8_v2(on_card.handle, 0, 8 * clocks.len()) })?;
             let graph = self.capture(ports, Some(on_card.handle))?;
             for _ in 0..SAMPLES {
-                self.start(&graph, self.stream.pointer())?;
+                self.start(&graph, self.cuda.stream.pointer())?;
                 // SAFETY: both ranges have the same words, and the default stream waits for this one.
                 check(unsafe { sys::cuMemcpyDtoH_v2(clocks.as_mut_ptr().cast(), on_card.handle, 8 * clocks.len()) })?;
                 samples

@@ -10,18 +10,19 @@ use corten_ir::Dim;
 
 use super::Product;
 use crate::lang::nvidia::WARP;
-use crate::lang::{Val, Var, thread};
+use crate::lang::{Operation, Val, Var, thread};
 use crate::templates::position::Digit;
 
 pub const PACKED_DEPTH: usize = 64;
 /// Rows after the last, which a tile that overhangs may read.
-pub const PACKED_SLACK: usize = 256;
+const PACKED_SLACK: usize = 256;
 /// Columns that are interleaved together.
 pub const GROUP: usize = 32;
 pub const LANES: usize = 8;
 
-pub fn packed_columns(columns: usize) -> usize {
-    columns.next_multiple_of(GROUP)
+/// The elements of packed weights.
+pub fn packed_len(columns: &Dim, depth: &Dim) -> Dim {
+    (depth.ceil_div(PACKED_DEPTH) * columns.ceil_div(GROUP) * GROUP + PACKED_SLACK) * PACKED_DEPTH
 }
 
 /// The column that a tensor core's column stands for. It is its own inverse.
@@ -47,6 +48,8 @@ pub struct Fragment<'a> {
     pub tile: [usize; 2],
     /// From the first row of one band to that of the next.
     pub band_step: usize,
+    /// Otherwise the right operand's columns were multiplied in their own order.
+    pub is_interleaved: bool,
     /// For each band, four sums for each eight columns.
     pub sums: Vec<Vec<Var>>,
 }
@@ -59,7 +62,9 @@ impl Fragment<'_> {
 
     pub fn values(&self, vector: usize) -> [Val; LANES] {
         let (group, band, lower) = (vector / 2 / self.sums.len(), vector / 2 % self.sums.len(), vector % 2);
-        std::array::from_fn(|lane| self.sums[band][group * 16 + lane / 2 * 4 + lower * 2 + lane % 2].get())
+        let values =
+            std::array::from_fn(|lane| self.sums[band][group * 16 + lane / 2 * 4 + lower * 2 + lane % 2].get());
+        if self.is_interleaved { values } else { trade_pairs(values) }
     }
 
     fn position(&self, vector: Val) -> [Digit; 3] {
@@ -78,6 +83,18 @@ impl Fragment<'_> {
     pub fn write(&self, vector: Val, values: &[Val]) {
         self.task.sink.write(&self.position(vector), values);
     }
+}
+
+/// Interleaves sums after the fact: of four neighbouring threads, each gets the pairs that have its number.
+fn trade_pairs(mut values: [Val; LANES]) -> [Val; LANES] {
+    for bit in [1, 2] {
+        let is_first = (thread() & bit).equals(0);
+        for (low, high) in (0..LANES).filter(|lane| (lane / 2) & bit == 0).map(|lane| (lane, lane + 2 * bit)) {
+            let traded = is_first.select(values[high], values[low]).apply(Operation::Shuffle(bit));
+            (values[low], values[high]) = (is_first.select(values[low], traded), is_first.select(traded, values[high]));
+        }
+    }
+    values
 }
 
 /// The elementwise sum of some vectors.

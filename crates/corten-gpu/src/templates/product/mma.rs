@@ -154,6 +154,7 @@ pub(super) fn trace(task: &Product, tiling: &Tiling) -> Geometry {
         ],
         tile,
         band_step: BAND,
+        is_interleaved: true,
         sums: (0..bands).map(|_| (0..16 * groups).map(|_| Var::new(Val::float(0.0))).collect()).collect(),
     };
     let warp = Warp { fragment, half: task.half.expect("the tiling was offered"), span: slices * unroll * STEP };

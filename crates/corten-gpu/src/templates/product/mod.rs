@@ -8,7 +8,7 @@ mod wgmma;
 use corten_ir::{DType, Dim};
 use serde::{Deserialize, Serialize};
 
-pub use fragments::{PACKED_DEPTH, PACKED_SLACK, interleave, packed_columns};
+pub use fragments::{GROUP, PACKED_DEPTH, interleave, packed_len};
 
 use super::position::Digit;
 use super::{Context, Sink, Source, Stored, Template, ranked};
@@ -49,7 +49,6 @@ pub enum Right {
 pub enum Tiling {
     Plain(plain::Tiling),
     Mma(mma::Tiling),
-    #[serde(skip)]
     Wgmma(wgmma::Tiling),
 }
 
@@ -86,7 +85,7 @@ impl Product {
         let direct =
             mma::tilings(sizes).into_iter().map(|tiling| (Tiling::Mma(tiling), tiling.cycles(self, sizes, target)));
         let price = |tiling: wgmma::Tiling| (Tiling::Wgmma(tiling), tiling.cycles(self, sizes, target));
-        direct.chain(wgmma::tilings(self, sizes, target).into_iter().map(price)).collect()
+        direct.chain(wgmma::tilings(self, sizes, context).into_iter().map(price)).collect()
     }
 
     /// Whether a kernel can be made of a tiling that comes from elsewhere.

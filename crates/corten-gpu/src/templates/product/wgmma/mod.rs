@@ -1,23 +1,27 @@
 //! Products on Hopper. One thread keeps the copy engine filling a ring of tiles in shared memory, while one or two
 //! groups of four warps multiply them.
 
+mod feed;
 mod pipeline;
 
-use corten_ir::{Dim, Window};
+use serde::{Deserialize, Serialize};
 
+use self::feed::Feed;
 pub(super) use self::pipeline::trace;
 use super::fragments::{GROUP, LANES, PACKED_DEPTH};
-use super::{Product, Right, Sizes, overlapped};
-use crate::lang::nvidia::{TensorMap, WARP};
+use super::{Product, Sizes, overlapped};
+use crate::lang::nvidia::WARP;
 use crate::target::Target;
-use crate::templates::Source;
+use crate::templates::Context;
 
 /// The rows of one instruction.
 const BAND: usize = 64;
 const GROUP_THREADS: usize = 4 * WARP;
+const MOST_STAGES: usize = 16;
 const ROW_BYTES: usize = 2 * PACKED_DEPTH;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Tiling {
     /// Groups of four warps, each with its own rows of the tile.
     groups: usize,
@@ -26,63 +30,35 @@ pub struct Tiling {
     width: usize,
     /// The blocks of a cluster, which share out one tile's depth.
     slices: usize,
+    /// Or else those that take tiles one below the other, and each fetch a part of the right operand for all.
+    sharers: usize,
     /// Blocks on one multiprocessor. With two, the next kernel also finds room to start early.
     resident: usize,
 }
 
-/// How the copy engine reads the left operand, if it can.
-fn tensor_map(task: &Product, rows: usize) -> Option<TensorMap<Dim>> {
-    let (source, shape, window) = match &task.a {
-        Source::Patches { of, image, window, .. } => (&**of, image.clone(), Some(window)),
-        a => (a, vec![task.rows.clone(), task.depth.clone()], None),
+pub(super) fn tilings(task: &Product, sizes: Sizes, context: &Context) -> Vec<Tiling> {
+    let is_forward = |feed: &Feed| {
+        feed.map().is_none_or(|map| map.strides.iter().all(|stride| stride.evaluate(context.symbols) > 0))
     };
-    let (stored, layout) = source.as_strided(&shape)?;
-    let last = shape.len() - 1;
-    // An axis of size one has no stride, but the descriptor wants one.
-    let stride = |axis: usize| if shape[axis].is(1) { Dim::from(LANES) } else { layout.strides[axis].clone() };
-    let strides: Vec<Dim> = (0..last).rev().map(stride).collect();
-    let is_aligned = |step: &Dim| step.known_factor().is_multiple_of(LANES as u64);
-    let is_forward = |stride: &Dim| stride.as_fixed().is_none_or(|stride| stride > 0);
-    let fits = layout.strides[last].is(1)
-        && is_aligned(&layout.offset)
-        && strides.iter().all(|s| is_aligned(s) && is_forward(s));
-    let window = window.map_or(Some(Vec::new()), |window| corners(window, &shape[last]))?;
-    let shape = shape.into_iter().rev().collect();
-    (fits && Some(stored.dtype) == task.half).then_some(TensorMap {
-        operand: stored.operand,
-        offset: layout.offset,
-        shape,
-        strides,
-        rows,
-        window,
-    })
-}
-
-fn corners(window: &Window, channels: &Dim) -> Option<Vec<(i32, i32, u32)>> {
-    let reach = *[1 << 15, 1 << 7, 1 << 4].get(window.kernel.len() - 1)?;
-    let is_one_tap = window.kernel.iter().all(|&taps| taps == 1);
-    let corner = |axis: usize| {
-        let (before, after, span) =
-            (window.before[axis].as_fixed()?, window.after[axis].as_fixed()?, window.span(axis) as i64);
-        let fits = before < reach && after < span && span < reach && window.strides[axis] <= 8;
-        fits.then_some((-before as i32, (after + 1 - span) as i32, window.strides[axis] as u32))
+    let feeds = Feed::left(task, BAND).zip(Feed::right(task, BAND, 1));
+    let Some((_, right)) = feeds.filter(|(left, right)| is_forward(left) && is_forward(right)) else {
+        return Vec::new();
     };
-    let fills_tiles = is_one_tap || channels.known_factor().is_multiple_of(PACKED_DEPTH as u64);
-    (0..window.kernel.len()).rev().map(corner).collect::<Option<_>>().filter(|_| fills_tiles)
-}
-
-pub(super) fn tilings(task: &Product, sizes: Sizes, target: &Target) -> Vec<Tiling> {
-    let is_packed = matches!(task.b, Right::Packed(_)) && task.batch.is(1);
-    if !(target.has_wgmma() && is_packed && tensor_map(task, BAND).is_some()) {
+    if !context.target.has_wgmma() || sizes.depth == 0 {
         return Vec::new();
     }
+    let granule = if right.is_flat() { BAND } else { GROUP };
+    let clusters = [(1, 1), (2, 1), (3, 1), (4, 1), (6, 1), (8, 1), (1, 2)];
     let mut tilings = Vec::new();
-    for (groups, slices) in [1, 2, 3, 4, 6, 8].into_iter().flat_map(|slices| [(1, slices), (2, slices)]) {
-        for (bands, width) in [32, 64, 96, 128, 160, 192, 256].into_iter().flat_map(|width| [(1, width), (2, width)]) {
-            tilings.extend([1, 2].map(|resident| Tiling { groups, bands, width, slices, resident }));
+    for (groups, (slices, sharers)) in clusters.into_iter().flat_map(|cluster| [(1, cluster), (2, cluster)]) {
+        let widths = [32, 64, 96, 128, 160, 192, 256].into_iter().filter(|width| {
+            width % (granule * if right.is_flat() { sharers } else { 1 }) == 0 && *width < sizes.columns + granule
+        });
+        for (bands, width) in widths.flat_map(|width| [(1, width), (2, width)]) {
+            tilings.extend([1, 2].map(|resident| Tiling { groups, bands, width, slices, sharers, resident }));
         }
     }
-    tilings.retain(|tiling| tiling.suits(sizes, target));
+    tilings.retain(|tiling| tiling.suits(task, sizes, context.target));
     tilings
 }
 
@@ -122,41 +98,50 @@ impl Tiling {
         if self.slices > 1 { self.height() * self.width } else { 0 }
     }
 
-    fn stages(&self, steps: usize, target: &Target) -> usize {
+    /// The steps along the depth for each block. An open depth counts as a long one.
+    fn steps(&self, task: &Product) -> usize {
+        task.depth.as_fixed().map_or(MOST_STAGES, |depth| (depth as usize).div_ceil(PACKED_DEPTH * self.slices))
+    }
+
+    fn stages(&self, task: &Product, target: &Target) -> usize {
+        let steps = self.steps(task);
         let room = (target.shared_bytes + 1024) / self.resident - 1024 - 512;
         let most = if self.slices > 1 { steps } else { (4 * steps).max(12) };
-        (room.saturating_sub(4 * self.inbox_len()) / self.stage_bytes()).min(most).min(16)
+        (room.saturating_sub(4 * self.inbox_len()) / self.stage_bytes()).min(most).min(MOST_STAGES)
     }
 
     fn tiles(&self, sizes: Sizes) -> usize {
-        sizes.rows.div_ceil(self.height()) * sizes.columns.div_ceil(self.width)
+        sizes.batch
+            * sizes.rows.div_ceil(self.height()).next_multiple_of(self.sharers)
+            * sizes.columns.div_ceil(self.width)
     }
 
-    fn suits(&self, sizes: Sizes, target: &Target) -> bool {
+    fn suits(&self, task: &Product, sizes: Sizes, target: &Target) -> bool {
         let (all_steps, tiles) = (sizes.depth.div_ceil(PACKED_DEPTH), self.tiles(sizes));
         let steps = all_steps.div_ceil(self.slices);
         let has_registers = self.sums() <= if self.resident == 1 { 128 } else { [96, 32][self.groups - 1] };
-        let has_work = self.width < sizes.columns + GROUP && self.height() < 2 * sizes.rows.max(BAND);
+        let has_work = self.height() < 2 * sizes.rows.max(BAND) && (self.sharers == 1 || tiles > target.units / 2);
         let shares_evenly = (self.sums() / LANES).is_multiple_of(self.slices) && steps * (self.slices - 1) < all_steps;
         let can_split = self.slices == 1 || (shares_evenly && tiles * self.slices <= target.units);
-        has_registers && has_work && can_split && self.stages(steps, target) >= steps.min(3)
+        has_registers && has_work && can_split && self.stages(task, target) >= self.steps(task).min(3)
     }
 
     pub(super) fn cycles(&self, task: &Product, sizes: Sizes, target: &Target) -> f64 {
         let steps = sizes.depth.div_ceil(PACKED_DEPTH).div_ceil(self.slices) as f64;
         let (height, width, has_room) = (self.height() as f64, self.width as f64, self.resident > 1);
         // A short product ends before its ring runs smoothly, and gains most from starting early.
-        let is_short = sizes.rows * sizes.columns * sizes.depth < target.units << 23;
+        let is_short = sizes.batch * sizes.rows * sizes.columns * sizes.depth < target.units << 23;
         // Its nearly empty tiles can share a multiprocessor with full ones at little cost.
-        let full_tiles = (sizes.rows * sizes.columns).div_ceil(self.height() * self.width);
+        let full_tiles = (sizes.batch * sizes.rows * sizes.columns).div_ceil(self.height() * self.width);
         let shares = is_short && self.slices == 1 && 4 * full_tiles > 3 * self.tiles(sizes);
         let waves = (if shares { full_tiles } else { self.tiles(sizes) * self.slices }).div_ceil(target.units) as f64;
         let multiplying = height / 64.0 * (2.0 * width).max(64.0 + width);
-        let loading = (height + width) * if has_room || is_short { 2.7 } else { 1.85 };
+        let loading = (height + width / self.sharers as f64) * if has_room || is_short { 2.7 } else { 1.85 };
         let main = steps * overlapped(&[multiplying, loading, 100.0]);
         let finishing = 460.0 + (self.bands * BAND) as f64 * width * if task.has_residual() { 0.08 } else { 0.057 };
         let joining = if self.slices > 1 { 90.0 + 0.54 * height * width } else { 0.0 };
+        let sharing = if self.sharers > 1 { 600.0 } else { 0.0 };
         let busy = overlapped(&[waves * (main + finishing), task.memory_cycles(sizes, target)]);
-        busy + joining + if has_room { 930.0 } else { 1680.0 }
+        busy + joining + sharing + if has_room { 930.0 } else { 1680.0 }
     }
 }

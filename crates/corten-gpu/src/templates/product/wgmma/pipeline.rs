@@ -1,15 +1,19 @@
 //! The kernel: a ring of stages, each with one barrier that says it is filled and one that says it is emptied.
 
-use corten_ir::{DType, Dim, dims};
+use corten_ir::{DType, Dim};
 
-use super::{BAND, GROUP_THREADS, ROW_BYTES, Tiling, tensor_map};
+use super::feed::{Feed, Origin};
+use super::{BAND, GROUP_THREADS, ROW_BYTES, Tiling};
 use crate::lang::nvidia::{self, Barrier, Left, WARP};
 use crate::lang::{Array, Geometry, Val, Var, await_inputs, barrier, blocks, branch, in_order, index};
 use crate::lang::{prefetch_upcoming, repeat, started_as, target, thread, when};
-use crate::templates::position::{Digit, regroup};
-use crate::templates::product::fragments::{Fragment, PACKED_DEPTH, packed_row, total};
+use crate::templates::position::Digit;
+use crate::templates::product::fragments::{Fragment, PACKED_DEPTH, total};
 use crate::templates::product::{Product, Right};
-use crate::templates::{Source, Stored};
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+const BOTH: &[usize] = &[RIGHT, LEFT];
 
 /// A place in the ring, and how often the ring has been gone round.
 struct Cursor {
@@ -30,26 +34,19 @@ impl Cursor {
     }
 }
 
-/// Where the tiles of a step along the depth come from.
-struct Step {
-    exists: Val,
-    weights: Val,
-    inputs: [Vec<Val>; 2],
-}
-
 /// What the threads of a block agree on.
 struct Pipeline<'a> {
     task: &'a Product,
     tiling: &'a Tiling,
-    weights: Stored,
-    map: Val,
+    feeds: [Feed<'a>; 2],
     warp: Val,
     stages: usize,
     ring: Array,
     inbox: Array,
     barriers: Array,
-    /// The block's number in its cluster.
-    rank: Val,
+    /// The block's number in its cluster, as one of the slices or of the sharers.
+    slice: Val,
+    sharer: Val,
     /// The cluster's first tile, and how far it is to its next.
     first_tile: Val,
     tile_step: Val,
@@ -82,91 +79,84 @@ impl Pipeline<'_> {
         (left, left + self.tiling.height() * ROW_BYTES)
     }
 
-    fn corner(&self, tile: Val) -> [Val; 2] {
-        let (row, column) = in_order(tile, index(&(&self.tiles[0] * &self.tiles[1]))).div_rem(&self.tiles[1]);
-        [row * self.tiling.height(), column * self.tiling.width]
+    /// A tile's product of the batch, and its first row and column.
+    fn corner(&self, tile: Val) -> [Val; 3] {
+        let (rest, column) = in_order(tile, self.tile_count()).div_rem(&self.tiles[1]);
+        let (batch, row) = if self.task.batch.is(1) { (index(0), rest) } else { rest.div_rem(&self.tiles[0]) };
+        [batch, (row * self.tiling.sharers + self.sharer) * self.tiling.height(), column * self.tiling.width]
+    }
+
+    fn tile_count(&self) -> Val {
+        index(&(&self.task.batch * &self.tiles[0] * &self.tiles[1]))
     }
 
     fn each_tile(&self, visit: impl FnOnce(Val)) {
         if self.tiling.slices > 1 {
             visit(self.first_tile)
         } else {
-            repeat(self.first_tile, &(&self.tiles[0] * &self.tiles[1]), self.tile_step, visit)
+            repeat(self.first_tile, self.tile_count(), self.tile_step, visit)
         }
     }
 
     fn initialize(&self) {
         when(thread().below(self.stages), || {
             self.filled(thread()).init(1);
-            self.emptied(thread()).init(4 * self.tiling.groups);
+            self.emptied(thread()).init(4 * self.tiling.groups * self.tiling.sharers);
             when(thread().equals(0), || {
                 self.delivered().init(1);
                 self.delivered().arrive_expecting(4 * self.tiling.inbox_len());
             });
             Barrier::publish();
         });
-        if self.tiling.slices == 1 { barrier() } else { nvidia::sync_cluster() }
+        if self.tiling.slices * self.tiling.sharers == 1 { barrier() } else { nvidia::sync_cluster() }
     }
 
-    fn weights_at(&self, step: Val, column: Val) -> Val {
-        nvidia::global_address(self.weights.array(), packed_row(&self.task.columns, self.first_step + step, column))
+    /// The first of the columns that this block fetches.
+    fn own_column(&self) -> Val {
+        self.sharer * (self.tiling.width / self.tiling.sharers)
     }
 
-    /// Claims a stage, and starts to fill its right tile.
-    fn load_weights(&self, stage: Val, from: Val) {
-        self.filled(stage).arrive_expecting(self.tiling.stage_bytes());
-        self.filled(stage).load_bytes(self.stage(stage).1, from, self.tiling.width * ROW_BYTES);
+    fn lines(&self, tile: Val) -> [Vec<Val>; 2] {
+        let [batch, row, column] = self.corner(tile);
+        [self.feeds[LEFT].line(batch, row), self.feeds[RIGHT].line(batch, column + self.own_column())]
     }
 
-    /// Where a step's left tile starts for the copy engine: its coordinates, and its offsets within the window.
-    fn inputs_at(&self, step: Val, pixel: &[Val]) -> [Vec<Val>; 2] {
-        let depth = (self.first_step + step) * PACKED_DEPTH;
-        let Source::Patches { image, window, .. } = &self.task.a else {
-            return [[&[depth], pixel].concat(), Vec::new()];
-        };
-        let shape = [dims(&window.kernel), vec![image[image.len() - 1].clone()]].concat();
-        let at = regroup(&[Digit::new(depth, &self.task.depth)], &shape);
-        let taps = at.iter().zip(&window.dilations).map(|(tap, &dilation)| tap.value * dilation);
-        [[&[at[at.len() - 1].value], pixel].concat(), taps.rev().collect()]
+    fn origins(&self, lines: &[Vec<Val>; 2], step: Val) -> [Origin; 2] {
+        [LEFT, RIGHT].map(|side| self.feeds[side].origin(&lines[side], self.first_step + step))
     }
 
-    /// Starts to fill a stage's left tile.
-    fn load_inputs(&self, stage: Val, [corner, taps]: &[Vec<Val>; 2]) {
-        self.filled(stage).load_box(self.stage(stage).0, self.map, corner, taps);
+    /// Starts to fill some `sides` of a stage. The right one claims the stage, and must come first.
+    fn load(&self, stage: Val, origins: &[Origin; 2], sides: &[usize]) {
+        let (filled, (left, right)) = (self.filled(stage), self.stage(stage));
+        for &side in sides {
+            if side == RIGHT {
+                filled.arrive_expecting(self.tiling.stage_bytes());
+            }
+            self.feeds[side].load(filled, [left, right + self.own_column() * ROW_BYTES][side], &origins[side]);
+        }
     }
 
-    /// The coordinates of a row for the copy engine, innermost first.
-    fn pixel(&self, row: Val) -> Vec<Val> {
-        let Source::Patches { output, window, .. } = &self.task.a else { return vec![row] };
-        let (image, within) = row.div_rem(&output[1..output.len() - 1].iter().product::<Dim>());
-        let at = regroup(&[Digit::new(within, &self.task.rows / &output[0])], &output[1..output.len() - 1]);
-        let along = |axis: usize| at[axis].value * window.strides[axis] - &window.before[axis];
-        (0..at.len()).rev().map(along).chain([image]).collect()
-    }
-
-    /// The block's step with this number, counted through all of its tiles.
-    fn step(&self, number: Val) -> Step {
+    /// Whether the block has a step with this number, counted through all of its tiles, and where that reads.
+    fn step(&self, number: Val) -> (Val, [Origin; 2]) {
         let (turn, step) = number.div_rem(self.steps);
         let tile = self.first_tile + turn * self.tile_step;
         let is_first_of_slice = if self.tiling.slices > 1 { turn.equals(0) } else { Val::TRUE };
-        let [row, column] = self.corner(tile);
-        Step {
-            exists: tile.below(&(&self.tiles[0] * &self.tiles[1])) & is_first_of_slice,
-            weights: self.weights_at(step, column),
-            inputs: self.inputs_at(step, &self.pixel(row)),
-        }
+        (tile.below(self.tile_count()) & is_first_of_slice, self.origins(&self.lines(tile), step))
     }
 
     /// Fills the ring as far as the first tile goes, and returns how far that is.
     fn prime(&self) -> Val {
-        nvidia::prefetch_map(self.map);
+        self.feeds.iter().filter_map(Feed::map).for_each(|map| nvidia::prefetch_map(map.address()));
+        let (lines, count) = (self.lines(self.first_tile), self.steps.min(self.stages));
+        let load = |sides: &[usize]| repeat(0, count, 1, |step| self.load(step, &self.origins(&lines, step), sides));
         // Weights do not depend on the previous kernel, so they come while that ends.
-        let ([row, column], early) = (self.corner(self.first_tile), self.steps.min(self.stages));
-        repeat(0, early, 1, |step| self.load_weights(step, self.weights_at(step, column)));
-        let pixel = self.pixel(row);
+        let has_weights = matches!(self.task.b, Right::Packed(_));
+        if has_weights {
+            load(&[RIGHT]);
+        }
         await_inputs();
-        repeat(0, early, 1, |step| self.load_inputs(step, &self.inputs_at(step, &pixel)));
-        early
+        load(if has_weights { &[LEFT] } else { BOTH });
+        count
     }
 
     /// All that a warp of its own does.
@@ -174,13 +164,11 @@ impl Pipeline<'_> {
         let early = self.prime();
         let (cursor, begin) = (Cursor::at(early, self.stages), Var::new(early));
         self.each_tile(|tile| {
-            let [row, column] = self.corner(tile);
-            let pixel = self.pixel(row);
+            let lines = self.lines(tile);
             repeat(begin.get(), self.steps, 1, |step| {
                 let stage = cursor.stage.get();
                 self.emptied(stage).wait(cursor.parity.get() ^ 1);
-                self.load_weights(stage, self.weights_at(step, column));
-                self.load_inputs(stage, &self.inputs_at(step, &pixel));
+                self.load(stage, &self.origins(&lines, step), BOTH);
                 cursor.advance();
             });
             begin.set(0);
@@ -192,26 +180,24 @@ impl Pipeline<'_> {
     /// Where there is no such warp, fills the whole ring once.
     fn fill(&self) {
         repeat(self.prime(), self.stages, 1, |number| {
-            let step = self.step(number);
-            when(step.exists, || self.load(number, &step));
+            let (exists, origins) = self.step(number);
+            when(exists, || self.load(number, &origins, BOTH));
         });
         prefetch_upcoming();
     }
 
-    fn load(&self, stage: Val, step: &Step) {
-        self.load_weights(stage, step.weights);
-        self.load_inputs(stage, &step.inputs);
-    }
-
     /// Waits for the products of step `number`, if there is one, and frees its stage. `pending` steps follow it.
     fn release(&self, number: Val, exists: Val, stage: Val, pending: usize) {
-        let next = (!self.tiling.has_producer()).then(|| self.step(number + self.stages));
+        let (lane, next) = (thread() % WARP, (!self.tiling.has_producer()).then(|| self.step(number + self.stages)));
         nvidia::await_wgmma(pending);
-        self.emptied(stage).arrive(exists & (thread() % WARP).equals(0));
-        let Some(next) = next else { return };
-        when(exists & next.exists & self.warp.equals(0), || {
+        match self.tiling.sharers {
+            1 => self.emptied(stage).arrive(exists & lane.equals(0)),
+            sharers => self.emptied(stage).arrive_in(lane % sharers, exists & lane.below(sharers)),
+        }
+        let Some((next_exists, origins)) = next else { return };
+        when(exists & next_exists & self.warp.equals(0), || {
             self.emptied(stage).wait(number / self.stages % 2);
-            when(nvidia::elect(), || self.load(stage, &next));
+            when(nvidia::elect(), || self.load(stage, &origins, BOTH));
             nvidia::sync_warp();
         });
     }
@@ -229,8 +215,8 @@ impl Pipeline<'_> {
                 for along in (0..depth).step_by(16) {
                     let accumulate = if along == 0 { is_later } else { Val::TRUE };
                     for (band, sums) in sums.iter().enumerate() {
-                        let left = Left::At(left + (first_row + band * BAND) * ROW_BYTES + 2 * along);
-                        nvidia::wgmma(half, sums, left, nvidia::Right::Columns(right + 2 * along), accumulate);
+                        let left = self.feeds[LEFT].tile(left + (first_row + band * BAND) * ROW_BYTES, along);
+                        nvidia::wgmma(half, sums, Left::At(left), self.feeds[RIGHT].tile(right, along), accumulate);
                     }
                 }
             });
@@ -242,22 +228,22 @@ impl Pipeline<'_> {
     }
 
     fn consume(&self) {
-        let Tiling { groups, bands, width, slices, .. } = *self.tiling;
+        let Tiling { groups, bands, width, slices, sharers, .. } = *self.tiling;
         let first_row = if groups > 1 { self.warp / 4 * (bands * BAND) } else { index(0) };
         let count = Var::new(index(0));
         await_inputs();
         self.each_tile(|tile| {
-            let ([row, column], done) = (self.corner(tile), count.get());
+            let ([batch, row, column], done) = (self.corner(tile), count.get());
             let fragment = Fragment {
                 task: self.task,
-                batch: Digit::new(index(0), 1),
+                batch: Digit::new(batch, &self.task.batch),
                 corner: [row + first_row + self.warp % 4 * 16, column],
-                tile: [self.tiling.height(), width],
+                tile: [self.tiling.height() * sharers, width],
                 band_step: BAND,
+                is_interleaved: matches!(self.task.b, Right::Packed(_)),
                 sums: (0..bands).map(|_| (0..width / 2).map(|_| Var::unset(DType::F32)).collect()).collect(),
             };
-            let own_slice = if slices > 1 { self.rank } else { index(0) };
-            let own: Vec<Val> = (0..fragment.vectors()).step_by(slices).map(|first| own_slice + first).collect();
+            let own: Vec<Val> = (0..fragment.vectors()).step_by(slices).map(|first| self.slice + first).collect();
             let batch = self.tiling.batch(self.task);
             own.iter().take(batch).for_each(|&vector| fragment.prefetch(vector));
             self.multiply(&fragment.sums, first_row, done * self.steps);
@@ -281,11 +267,11 @@ impl Pipeline<'_> {
             |number: usize, from: Val, half: usize| (((from + number * slices) * 2 + half) * threads + thread()) * 4;
         for vector in 0..fragment.vectors() {
             for (half, values) in fragment.values(vector).chunks(4).enumerate() {
-                let address = nvidia::shared_address(self.inbox, place(vector / slices, self.rank, half));
+                let address = nvidia::shared_address(self.inbox, place(vector / slices, self.slice, half));
                 self.delivered().send(index(vector % slices), address, values);
             }
         }
-        self.delivered().wait(index(0));
+        self.delivered().receive();
         let received =
             |number, from| [0, 1].map(|half| self.inbox.load_run(place(number, index(from), half), 4)).concat();
         (0..fragment.vectors() / slices).map(|number| total((0..slices).map(|from| received(number, from)))).collect()
@@ -293,27 +279,30 @@ impl Pipeline<'_> {
 }
 
 pub fn trace(task: &Product, tiling: &Tiling) -> Geometry {
-    let Right::Packed(weights) = task.b else { unreachable!("the tiling was offered") };
-    let all_steps = (task.depth.as_fixed().expect("weights have fixed sizes") as usize).div_ceil(PACKED_DEPTH);
-    let (steps, cluster, target) = (all_steps.div_ceil(tiling.slices), tiling.slices, target());
-    let (stages, rank) = (tiling.stages(steps, &target), started_as() % cluster);
-    let first_step = if tiling.slices > 1 { rank * steps } else { index(0) };
+    let (Tiling { slices, sharers, .. }, target) = (*tiling, target());
+    let (all_steps, cluster, stages) =
+        (task.depth.ceil_div(PACKED_DEPTH), slices * sharers, tiling.stages(task, &target));
+    let (steps, slice) = (all_steps.ceil_div(slices), started_as() % slices);
+    let first_step = slice * &steps;
+    // Past an open depth, the copy engine gives zeros.
+    let ends_early = all_steps.as_fixed().is_some() && &steps * slices != all_steps;
+    let feeds = [Feed::left(task, tiling.height()), Feed::right(task, tiling.width, sharers)];
     let pipeline = Pipeline {
         task,
         tiling,
-        weights,
-        map: tensor_map(task, tiling.height()).expect("the tiling was offered").address(),
+        feeds: feeds.map(|feed| feed.expect("the tiling was offered")),
         warp: nvidia::warp(),
         stages,
         ring: Array::shared(DType::U8, stages * tiling.stage_bytes()),
         inbox: Array::shared(DType::F32, tiling.inbox_len()),
         barriers: Array::shared(DType::U64, 2 * stages + 1),
-        rank,
+        slice,
+        sharer: started_as() % sharers,
         first_tile: started_as() / cluster,
         tile_step: blocks() / cluster,
-        tiles: [task.rows.ceil_div(tiling.height()), task.columns.ceil_div(tiling.width)],
+        tiles: [task.rows.ceil_div(tiling.height() * sharers), task.columns.ceil_div(tiling.width)],
         first_step,
-        steps: if all_steps.is_multiple_of(steps) { index(steps) } else { (index(all_steps) - first_step).min(steps) },
+        steps: if ends_early { (index(&all_steps) - first_step).min(&steps) } else { index(&steps) },
     };
     pipeline.initialize();
     let consumers = tiling.groups * GROUP_THREADS;
@@ -325,10 +314,14 @@ pub fn trace(task: &Product, tiling: &Tiling) -> Geometry {
         nvidia::sync_warp();
         pipeline.consume();
     }
+    if sharers > 1 {
+        // A block's barriers must outlast the others' arrivals at them.
+        nvidia::meet_cluster();
+    }
     Geometry {
         threads: consumers + if tiling.has_producer() { WARP } else { 0 },
-        blocks: &pipeline.tiles[0] * &pipeline.tiles[1] * cluster,
-        most_blocks: if tiling.slices > 1 { usize::MAX } else { target.units * tiling.resident },
+        blocks: &task.batch * &pipeline.tiles[0] * &pipeline.tiles[1] * cluster,
+        most_blocks: if slices > 1 { usize::MAX } else { target.units * tiling.resident / sharers * sharers },
         cluster,
         resident: tiling.resident,
         spares_l1: true,

@@ -1,26 +1,29 @@
 //! Vulkan, Metal and DirectX 12, through wgpu.
 
+mod sequence;
+
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Instant;
 
 use corten_ir::{Result, error};
 use parking_lot::Mutex;
 use pollster::block_on;
-use wgpu::util::{BufferInitDescriptor, DeviceExt};
 use wgpu::{Buffer, BufferUsages, CommandEncoder, DeviceType, ErrorFilter, Features};
 
-use super::{Argument, Device, Launch, Place, Process, Resource, Sequence, own};
-use crate::lang::{Kernel, Parameter};
+use super::fork::Started;
+use super::{Device, Launch, Place, Resource, Sequence, own, resource};
+use crate::lang::Kernel;
 use crate::target::Target;
 
 /// Transfers pass through this much memory at a time.
 const STAGING_BYTES: usize = 16 << 20;
 
 /// The adapters of all three interfaces, the fastest kinds first.
-fn adapters() -> Result<&'static [wgpu::Adapter]> {
-    static ADAPTERS: OnceLock<(Process, Vec<wgpu::Adapter>)> = OnceLock::new();
-    let (process, adapters) = ADAPTERS.get_or_init(|| {
+fn adapters() -> Result<&'static Vec<wgpu::Adapter>> {
+    static ADAPTERS: Started<Vec<wgpu::Adapter>> = Started::new();
+    ADAPTERS.get(|| {
         let plain = wgpu::InstanceDescriptor::new_without_display_handle();
         let descriptor = wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..plain }.with_env();
         let mut adapters = block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()));
@@ -29,35 +32,35 @@ fn adapters() -> Result<&'static [wgpu::Adapter]> {
             DeviceType::Cpu => 2,
             _ => 1,
         });
-        (Process::current(), adapters)
-    });
-    if !adapters.is_empty() {
-        process.ensure_current()?;
-    }
-    Ok(adapters)
+        super::found(adapters, "Vulkan, Metal or DirectX 12")
+    })
 }
 
 pub fn count() -> usize {
-    adapters().map_or(0, <[_]>::len)
+    adapters().map_or(0, Vec::len)
 }
 
-/// Opening a device is slow, and drivers allow few, so all models share one for each adapter.
+/// Opening a device is slow, and drivers allow few, so all models share one for each adapter, until it is lost.
 pub fn open(number: usize) -> Result<Arc<dyn Device>> {
-    static OPENED: Mutex<BTreeMap<usize, Wgpu>> = Mutex::new(BTreeMap::new());
-    let adapter = super::pick(adapters()?, number, "Vulkan, Metal or DirectX 12")?;
-    let mut opened = OPENED.lock();
-    let device = opened.get(&number).cloned().map_or_else(|| Wgpu::open(adapter), Ok)?;
-    opened.insert(number, device.clone());
-    Ok(Arc::new(device))
+    static OPENED: Mutex<BTreeMap<usize, Arc<Wgpu>>> = Mutex::new(BTreeMap::new());
+    let (adapter, mut opened) = (super::pick(adapters()?, number)?, OPENED.lock());
+    let working = opened.get(&number).filter(|wgpu| wgpu.ensure_working().is_ok());
+    let wgpu = working.cloned().map_or_else(|| Wgpu::open(adapter).map(Arc::new), Ok)?;
+    opened.insert(number, wgpu.clone());
+    Ok(wgpu)
 }
 
-#[derive(Clone)]
 struct Wgpu {
     device: wgpu::Device,
     queue: wgpu::Queue,
     target: Target,
     identity: String,
-    staging: Arc<Mutex<Buffer>>,
+    /// Results come through this.
+    staging: Mutex<Buffer>,
+    /// The bytes that wait in wgpu's own staging memory for the next submission.
+    unsent: AtomicUsize,
+    /// Why the device was lost. From then on, wgpu reports no other error.
+    loss: Arc<OnceLock<String>>,
 }
 
 struct Function {
@@ -121,10 +124,26 @@ impl Wgpu {
         let staging =
             checked(&device, || buffer(&device, STAGING_BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST))?;
         let identity = format!("{}, {}, driver {} {}", info.name, info.backend, info.driver, info.driver_info);
-        Ok(Self { device, queue, target, identity, staging: Arc::new(Mutex::new(staging)) })
+        let loss = Arc::new(OnceLock::new());
+        let note = loss.clone();
+        device.set_device_lost_callback(move |_, cause| drop(note.set(cause)));
+        Ok(Self { device, queue, target, identity, staging: Mutex::new(staging), unsent: AtomicUsize::new(0), loss })
+    }
+
+    fn ensure_working(&self) -> Result<()> {
+        self.loss.get().map_or(Ok(()), |cause| Err(error!(Backend, "the GPU was lost ({cause}): load the model again")))
+    }
+
+    /// wgpu panics if the device is lost meanwhile.
+    fn poll(&self, how: wgpu::PollType) -> Result<()> {
+        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(how)));
+        self.ensure_working()?;
+        polled.map_err(|_| failed("the driver stopped answering"))?.map(drop).map_err(failed)
     }
 
     fn submit(&self, record: impl FnOnce(&mut CommandEncoder)) -> Result<()> {
+        self.ensure_working()?;
+        self.unsent.store(0, Ordering::Relaxed);
         checked(&self.device, || {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             record(&mut encoder);
@@ -157,7 +176,7 @@ impl Wgpu {
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         };
-        let memories = kernel.parameters.iter().enumerate().filter(|(_, kind)| !matches!(kind, Parameter::Size(_)));
+        let memories = kernel.parameters.iter().enumerate().filter(|(_, kind)| !kind.is_word());
         let memories =
             memories.map(|(at, _)| entry(at + 1, wgpu::BufferBindingType::Storage { read_only: !kernel.writes(at) }));
         let entries: Vec<_> = memories.chain([entry(0, wgpu::BufferBindingType::Uniform)]).collect();
@@ -186,7 +205,7 @@ impl Wgpu {
                 cache: cache.as_ref(),
             });
             let binary = cache.filter(|_| data.is_none()).and_then(|cache| cache.get_data()).unwrap_or_default();
-            (Arc::new(Function { pipeline, layout }) as Resource, binary)
+            (resource(Function { pipeline, layout }), binary)
         });
         built.map_err(|error| corten_ir::Error::new(error.kind(), format!("{error}{complaints}")))
     }
@@ -215,17 +234,17 @@ impl Device for Wgpu {
 
     fn allocate(&self, bytes: usize) -> Result<Resource> {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        checked(&self.device, || Arc::new(buffer(&self.device, bytes, usage)) as Resource)
+        checked(&self.device, || resource(buffer(&self.device, bytes, usage)))
     }
 
     fn write(&self, to: &Place, bytes: &[u8]) -> Result<()> {
         let (to, (words, tail)) = (own::<Buffer>(&to.buffer), bytes.as_chunks::<4>());
         for (chunk, start) in words.as_flattened().chunks(STAGING_BYTES).zip((0..).step_by(STAGING_BYTES)) {
             checked(&self.device, || self.queue.write_buffer(to, start, chunk))?;
-            // Until they have been sent, all weights would otherwise be held twice.
-            if chunk.len() >= STAGING_BYTES / 8 {
+            // Until they have been sent, weights are held twice, even those of a model that was dropped.
+            if self.unsent.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len() >= STAGING_BYTES / 8 {
                 self.submit(|_| ())?;
-                self.device.poll(wgpu::PollType::Poll).map_err(failed)?;
+                self.poll(wgpu::PollType::Poll)?;
             }
         }
         if !tail.is_empty() {
@@ -240,139 +259,10 @@ impl Device for Wgpu {
     }
 
     fn finish(&self) -> Result<()> {
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop).map_err(failed)
+        self.poll(wgpu::PollType::wait_indefinitely())
     }
 
-    fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
-        let (mut words, mut dispatches) = (Vec::new(), Vec::new());
-        let alignment = (self.device.limits().min_uniform_buffer_offset_alignment as usize / 4).max(4);
-        let fault = launches.iter().any(Launch::can_fault).then(|| self.allocate(16)).transpose()?;
-        for launch in launches {
-            let size = |argument: &Argument| if let Argument::Size(size) = argument { *size } else { 0 };
-            let start = words.len();
-            words.extend([launch.blocks as u32].into_iter().chain(launch.arguments.iter().map(size)));
-            words.resize(words.len().next_multiple_of(alignment), 0);
-            dispatches.push(Dispatch { launch, sizes: 4 * start as u64..4 * words.len() as u64, bound: None });
-        }
-        let contents =
-            BufferInitDescriptor { label: None, contents: bytemuck::cast_slice(&words), usage: BufferUsages::UNIFORM };
-        let sizes = checked(&self.device, || self.device.create_buffer_init(&contents))?;
-        let widest = self.device.limits().max_compute_workgroups_per_dimension;
-        Ok(Box::new(Dispatches { wgpu: self.clone(), dispatches, sizes, fault, widest }))
-    }
-}
-
-struct Dispatch {
-    launch: Launch,
-    /// Its part of the sequence's buffer of sizes.
-    sizes: std::ops::Range<u64>,
-    /// The buffers of the latest run with their bindings, and the group that holds them.
-    bound: Option<(Vec<(u32, Buffer)>, wgpu::BindGroup)>,
-}
-
-struct Dispatches {
-    wgpu: Wgpu,
-    dispatches: Vec<Dispatch>,
-    sizes: Buffer,
-    fault: Option<Resource>,
-    /// The most blocks in a row.
-    widest: u32,
-}
-
-impl Dispatches {
-    fn bind(&mut self, ports: &[Place]) -> Result<()> {
-        let Self { wgpu: Wgpu { device, .. }, dispatches, sizes, fault, .. } = self;
-        let bind = |Dispatch { launch, sizes: range, bound }: &mut Dispatch| {
-            let buffers = (1..).zip(&launch.arguments).filter_map(|(binding, argument)| {
-                Some((binding, own::<Buffer>(argument.buffer(ports, fault.as_ref())?)))
-            });
-            if bound.as_ref().is_some_and(|(known, _)| buffers.clone().eq(known.iter().map(|(at, own)| (*at, own)))) {
-                return;
-            }
-            let sizes = wgpu::BufferBinding {
-                buffer: sizes,
-                offset: range.start,
-                size: (range.end - range.start).try_into().ok(),
-            };
-            let resources = buffers.clone().map(|(binding, buffer)| (binding, buffer.as_entire_binding()));
-            let resources = resources.chain([(0, wgpu::BindingResource::Buffer(sizes))]);
-            let entries: Vec<_> =
-                resources.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
-            let layout = &own::<Function>(&launch.function).layout;
-            let group = device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
-            *bound = Some((buffers.map(|(binding, buffer)| (binding, buffer.clone())).collect(), group));
-        };
-        checked(device, || dispatches.iter_mut().for_each(bind))
-    }
-
-    fn record(
-        &self,
-        encoder: &mut CommandEncoder,
-        dispatches: &[Dispatch],
-        clock: Option<wgpu::ComputePassTimestampWrites>,
-    ) {
-        let mut pass =
-            encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes: clock });
-        for Dispatch { launch, bound, .. } in dispatches {
-            let rows = (launch.blocks as u32).div_ceil(self.widest).max(1);
-            pass.set_pipeline(&own::<Function>(&launch.function).pipeline);
-            pass.set_bind_group(0, bound.as_ref().map(|(_, group)| group), &[]);
-            pass.dispatch_workgroups((launch.blocks as u32).div_ceil(rows), rows, 1);
-        }
-    }
-
-    /// By the device's clock, in a pass for each.
-    fn stamp(&self, dispatches: &[Dispatch]) -> Result<Vec<f64>> {
-        let (device, count) = (&self.wgpu.device, 2 * dispatches.len() as u32);
-        let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
-        let resolved = checked(device, || buffer(device, 8 * count as usize, usage))?;
-        self.wgpu.submit(|encoder| {
-            let query_set = &device.create_query_set(&wgpu::QuerySetDescriptor {
-                label: None,
-                ty: wgpu::QueryType::Timestamp,
-                count,
-            });
-            for (dispatch, first) in dispatches.chunks(1).zip((0..).step_by(2)) {
-                let (beginning_of_pass_write_index, end_of_pass_write_index) = (Some(first), Some(first + 1));
-                let clock = wgpu::ComputePassTimestampWrites {
-                    query_set,
-                    beginning_of_pass_write_index,
-                    end_of_pass_write_index,
-                };
-                self.record(encoder, dispatch, Some(clock));
-            }
-            encoder.resolve_query_set(query_set, 0..count, &resolved, 0);
-        })?;
-        let (mut ticks, tick) =
-            (vec![[0u64; 2]; dispatches.len()], f64::from(self.wgpu.queue.get_timestamp_period()) * 1e-9);
-        self.wgpu.download(&resolved, bytemuck::cast_slice_mut(&mut ticks))?;
-        Ok(ticks.into_iter().map(|[start, end]| end.saturating_sub(start) as f64 * tick).collect())
-    }
-}
-
-impl Sequence for Dispatches {
-    fn run(&mut self, ports: &[Place], _: bool) -> Result<[u32; 4]> {
-        self.bind(ports)?;
-        let (mut words, fault) = ([0; 4], self.fault.as_ref().map(own::<Buffer>));
-        self.wgpu.submit(|encoder| {
-            fault.into_iter().for_each(|fault| encoder.clear_buffer(fault, 0, None));
-            self.record(encoder, &self.dispatches, None);
-        })?;
-        fault.map_or(Ok(()), |fault| self.wgpu.download(fault, bytemuck::bytes_of_mut(&mut words)))?;
-        Ok(words)
-    }
-
-    fn time(&mut self, ports: &[Place]) -> Result<Vec<f64>> {
-        self.bind(ports)?;
-        if self.wgpu.device.features().contains(Features::TIMESTAMP_QUERY) {
-            let parts = self.dispatches.chunks(wgpu::QUERY_SET_MAX_QUERIES as usize / 2);
-            return Ok(parts.map(|part| self.stamp(part)).collect::<Result<Vec<_>>>()?.concat());
-        }
-        let alone = |dispatch: &[Dispatch]| {
-            let start = self.wgpu.finish().map(|()| Instant::now())?;
-            self.wgpu.submit(|encoder| self.record(encoder, dispatch, None))?;
-            self.wgpu.finish().map(|()| start.elapsed().as_secs_f64())
-        };
-        self.dispatches.chunks(1).map(alone).collect()
+    fn sequence(self: Arc<Self>, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
+        Ok(Box::new(sequence::Dispatches::new(self, launches)?))
     }
 }

@@ -1,12 +1,14 @@
 //! OpenCL 1.2 and later, through the loader that the system has.
 
+mod sequence;
+
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use corten_ir::{Error, Result, ensure, error};
-use opencl3::command_queue::{self, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::command_queue::{self, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, CL_LOCAL,
@@ -15,10 +17,11 @@ use opencl3::error_codes::{CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAIL
 use opencl3::event::Event;
 use opencl3::memory::{self, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
-use opencl3::types::{CL_BLOCKING, cl_event};
+use opencl3::types::CL_BLOCKING;
 use parking_lot::Mutex;
 
-use super::{Argument, Device, Launch, Place, Process, Resource, Sequence, own};
+use super::fork::Started;
+use super::{Device, Launch, Place, Resource, Sequence, own, resource};
 use crate::lang::Kernel;
 use crate::print::opencl::Shuffles;
 use crate::target::Target;
@@ -38,9 +41,9 @@ fn failed(cause: impl Into<ClError>) -> Error {
 }
 
 /// The devices of all platforms: cards, then GPUs that share the host's memory, then the rest.
-fn devices() -> Result<&'static [opencl3::device::Device]> {
-    static DEVICES: OnceLock<(Process, Vec<opencl3::device::Device>)> = OnceLock::new();
-    let (process, devices) = DEVICES.get_or_init(|| {
+fn devices() -> Result<&'static Vec<opencl3::device::Device>> {
+    static DEVICES: Started<Vec<opencl3::device::Device>> = Started::new();
+    DEVICES.get(|| {
         let platforms = opencl3::platform::get_platforms().unwrap_or_default();
         let ids = platforms.iter().flat_map(|platform| platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
         let mut devices: Vec<_> = ids.map(opencl3::device::Device::new).collect();
@@ -49,32 +52,27 @@ fn devices() -> Result<&'static [opencl3::device::Device]> {
             let is_gpu = device.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
             (!is_gpu, device.host_unified_memory().unwrap_or(true))
         });
-        (Process::current(), devices)
-    });
-    if !devices.is_empty() {
-        process.ensure_current()?;
-    }
-    Ok(devices)
+        super::found(devices, "OpenCL")
+    })
 }
 
 pub fn count() -> usize {
-    devices().map_or(0, <[_]>::len)
+    devices().map_or(0, Vec::len)
 }
 
 /// A context takes long to make and much of a card's memory, so all models share one for each device.
 pub fn open(number: usize) -> Result<Arc<dyn Device>> {
     static CONTEXTS: Mutex<BTreeMap<usize, Arc<Context>>> = Mutex::new(BTreeMap::new());
-    let (device, mut contexts) = (super::pick(devices()?, number, "OpenCL")?, CONTEXTS.lock());
+    let (device, mut contexts) = (super::pick(devices()?, number)?, CONTEXTS.lock());
     let context = contexts.get(&number).cloned().map_or_else(|| Context::from_device(device).map(Arc::new), Ok);
     let context = contexts.entry(number).or_insert(context.map_err(failed)?).clone();
     let queue = CommandQueue::create_default(&context, 0).map_err(failed)?;
     Ok(Arc::new(OpenCl::new(context, queue).map_err(failed)?))
 }
 
-#[derive(Clone)]
 pub struct OpenCl {
     context: Arc<Context>,
-    queue: Arc<CommandQueue>,
+    queue: CommandQueue,
     is_out_of_order: bool,
     target: Target,
     identity: String,
@@ -120,7 +118,7 @@ impl OpenCl {
         };
         let identity = format!("{}, {version}, driver {}", device.name()?, device.driver_version()?);
         let is_out_of_order = queue.properties()? & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0;
-        Ok(Self { context, queue: Arc::new(queue), is_out_of_order, target, identity, shuffles, options })
+        Ok(Self { context, queue, is_out_of_order, target, identity, shuffles, options })
     }
 
     /// # Safety
@@ -153,11 +151,11 @@ impl OpenCl {
         let is_aligned = buffer.host_ptr().map_err(failed)? % 16 == 0;
         ensure!(is_aligned, Input, "the host memory behind the buffer is not aligned to 16 bytes");
         let size = buffer.size().map_err(failed)?;
-        Ok((Place::from(Arc::new(buffer) as Resource), size))
+        Ok((resource(buffer).into(), size))
     }
 
     fn function(&self, program: &Program) -> Result<Resource> {
-        Ok(Arc::new(Function::new(opencl3::kernel::Kernel::create(program, Kernel::NAME).map_err(failed)?)))
+        Ok(resource(Function::new(opencl3::kernel::Kernel::create(program, Kernel::NAME).map_err(failed)?)))
     }
 
     /// Keeps what is enqueued next from starting before the rest has ended.
@@ -201,9 +199,9 @@ impl Device for OpenCl {
 
     fn allocate(&self, bytes: usize) -> Result<Resource> {
         // SAFETY: no host memory is involved.
-        Ok(Arc::new(
-            unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE, bytes, ptr::null_mut()) }.map_err(failed)?,
-        ))
+        unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE, bytes, ptr::null_mut()) }
+            .map(resource)
+            .map_err(failed)
     }
 
     fn write(&self, to: &Place, bytes: &[u8]) -> Result<()> {
@@ -231,94 +229,7 @@ impl Device for OpenCl {
         self.queue.finish().map_err(failed)
     }
 
-    fn sequence(&self, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
-        let can_fault = launches.iter().any(Launch::can_fault);
-        let fault = can_fault.then(|| self.allocate(16).map(Place::from)).transpose()?;
-        fault.iter().try_for_each(|fault| self.write(fault, &[0; 16]))?;
-        Ok(Box::new(Launches { device: self.clone(), launches, fault }))
-    }
-}
-
-struct Launches {
-    device: OpenCl,
-    launches: Vec<Launch>,
-    fault: Option<Place>,
-}
-
-impl Launches {
-    /// An event costs about as much as a short kernel, so there is one only if it is asked for.
-    fn enqueue(
-        &self,
-        queue: &CommandQueue,
-        launch: &Launch,
-        ports: &[Place],
-        event: Option<&mut cl_event>,
-    ) -> Result<()> {
-        let (kernel, fault) =
-            (own::<Function>(&launch.function).lock(), self.fault.as_ref().map(|fault| &fault.buffer));
-        for (number, argument) in (0..).zip(&launch.arguments) {
-            // SAFETY: the arguments are those for which the kernel was printed, and it stays within their sizes.
-            let set = unsafe {
-                match (argument, argument.buffer(ports, fault)) {
-                    (Argument::Size(size), _) => kernel.set_arg(number, size),
-                    (_, buffer) => {
-                        kernel.set_arg(number, &buffer.map_or(ptr::null_mut(), |buffer| own::<Buffer>(buffer).get()))
-                    }
-                }
-            };
-            set.map_err(failed)?;
-        }
-        let (all, event) = (launch.blocks * launch.threads, event.map_or(ptr::null_mut(), ptr::from_mut));
-        let status = cl3::load_library().as_ref().ok().and_then(|driver| {
-            driver.clEnqueueNDRangeKernel(
-                queue.get(),
-                kernel.get(),
-                1,
-                ptr::null(),
-                &all,
-                &launch.threads,
-                0,
-                ptr::null(),
-                event,
-            )
-        });
-        match status.unwrap_or(cl3::error_codes::DLOPEN_FUNCTION_NOT_AVAILABLE) {
-            0 => Ok(()),
-            code => Err(failed(code)),
-        }
-    }
-}
-
-impl Sequence for Launches {
-    fn run(&mut self, ports: &[Place], _: bool) -> Result<[u32; 4]> {
-        let (device, mut words) = (&self.device, [0; 4]);
-        for launch in &self.launches {
-            device.keep_order()?;
-            self.enqueue(&device.queue, launch, ports, None)?;
-        }
-        device.keep_order()?;
-        if let Some(fault) = &self.fault {
-            device.read(fault, bytemuck::bytes_of_mut(&mut words))?;
-            if words != [0; 4] {
-                device.write(fault, &[0; 16])?;
-            }
-        }
-        Ok(words)
-    }
-
-    /// In a queue of its own, since one that keeps times is slower.
-    fn time(&mut self, ports: &[Place]) -> Result<Vec<f64>> {
-        self.device.finish()?;
-        let queue = CommandQueue::create_default(&self.device.context, CL_QUEUE_PROFILING_ENABLE).map_err(failed)?;
-        let start = |launch: &Launch| {
-            let mut event = ptr::null_mut();
-            self.enqueue(&queue, launch, ports, Some(&mut event)).map(|()| Event::new(event))
-        };
-        let events: Result<Vec<Event>> = self.launches.iter().map(start).collect();
-        queue.finish().map_err(failed)?;
-        let seconds = |event: &Event| {
-            Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?) as f64 * 1e-9)
-        };
-        events?.iter().map(seconds).collect::<Result<_, ClError>>().map_err(failed)
+    fn sequence(self: Arc<Self>, launches: Vec<Launch>) -> Result<Box<dyn Sequence>> {
+        Ok(Box::new(sequence::Launches::new(self, launches)?))
     }
 }
