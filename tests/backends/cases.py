@@ -197,6 +197,13 @@ def resizes(net):
     return [*enlarged, net.Resize(x, "", "", [1, 3, 3, 4], mode="linear", antialias=1)]
 
 
+@among(OTHERS)
+def sizes_that_only_happen_to_be_equal(net):
+    x, y = (net.given(net.normal(2, 4, 5, 3), [None, 4, None, None]) for _ in range(2))
+    filters = net.given(net.normal(4, 3, 2, 2), [None] * 4)
+    return [net.Concat(x, y, axis=1), net.MatMul(x, net.Transpose(y, perm=[0, 1, 3, 2])), net.ConvTranspose(x, filters)]
+
+
 def encoder(net, batch=2, length=19):
     """A transformer block whose batch and length are open."""
     ids = net.given(net.rng.integers(0, 50, (batch, length)), ["batch", "length"])

@@ -14,7 +14,7 @@ INDEXING = {
     "fused": lambda net, x, at: net.Softmax(
         net.Add(net.Gather(x, net.Mod(at, [7])), net.Gather(net.normal(10, 4), at))
     ),
-    "elements": lambda net, x, at: net.GatherElements(x, net.Unsqueeze(at, [1])),
+    "elements": lambda net, x, at: net.GatherElements(net.Transpose(x), net.Unsqueeze(at, [0]), axis=1),
     "gather_nd": lambda net, x, at: net.GatherND(x, net.Unsqueeze(at, [1])),
     "scatter": lambda net, x, at: net.ScatterElements(x, net.Unsqueeze(at, [1]), net.normal(3, 1), reduction="add"),
     "scatter_nd": lambda net, x, at: net.ScatterND(x, net.Unsqueeze(at, [1]), net.normal(3, 4)),

@@ -54,10 +54,15 @@ pub fn all_inside(digits: &[Digit]) -> Val {
 pub fn regroup(digits: &[Digit], shape: &[Dim]) -> Vec<Digit> {
     let mut outer = digits.iter().filter(|digit| !digit.size.is(1)).rev();
     let (mut grouped, mut held) = (Vec::new(), Digit::new(index(0), 1));
-    for size in shape.iter().rev() {
+    for (axis, size) in shape.iter().enumerate().rev() {
+        let above: Dim = shape[..axis].iter().product();
+        // Sizes may be equal by a guard and differ as formulas. Then nothing divides, and all the digits are joined.
         let rest = loop {
             let rest = if held.size == *size { Some(Dim::ONE) } else { held.size.exact_div(size) };
-            let Some(next) = rest.is_none().then(|| outer.next()).flatten() else { break rest.unwrap_or(Dim::ONE) };
+            if let Some(rest) = rest.filter(|_| size.is(1) || !above.is(1)) {
+                break rest;
+            }
+            let Some(next) = outer.next() else { break above };
             let value = next.value * &held.size + held.value;
             held = Digit { value, size: &next.size * &held.size, inside: next.inside & held.inside };
         };

@@ -269,7 +269,9 @@ pub fn resolve(given: Val, size: &Dim, live: Val, check: usize) -> Digit {
     let inside = !position.below(0) & position.below(size);
     when(live & !inside, || {
         let words = [first_check() + check, index(size), given.cast(DType::U32), (given >> 32).cast(DType::U32)];
-        Array::global(Parameter::Fault, Space::Output, DType::U32).store(index(0), &words);
+        // What follows from one bad index may be another, which says less.
+        let fault = Array::global(Parameter::Fault, Space::Output, DType::U32);
+        when(fault.load(index(0), Val::TRUE).equals(0), || fault.store(index(0), &words));
     });
     Digit { value: position.cast(DType::U32), size: size.clone(), inside }
 }
