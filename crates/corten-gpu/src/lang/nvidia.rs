@@ -226,11 +226,6 @@ pub fn sync_cluster() {
     instruction("barrier.cluster.arrive;\nbarrier.cluster.wait;", &[]);
 }
 
-/// As [`sync_cluster`], without waiting for any memory.
-pub fn meet_cluster() {
-    instruction("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;", &[]);
-}
-
 /// The address of an operand of [`wgmma`] in shared memory: lines of 64 halves, with the 128-byte swizzle.
 #[derive(Clone, Copy)]
 pub enum Tile {

@@ -258,6 +258,16 @@ impl Pipeline<'_> {
             }
             count.set(done + 1);
         });
+        if sharers > 1 {
+            when(self.warp.equals(0), || self.await_emptied(count.get() * self.steps));
+        }
+    }
+
+    /// Waits until every sharer has freed the stages of so many `steps`. To arrive at a block that has ended is a fault.
+    fn await_emptied(&self, steps: Val) {
+        repeat(steps.max(self.stages) - self.stages, steps, 1, |number| {
+            self.emptied(number % self.stages).wait(number / self.stages % 2);
+        });
     }
 
     /// Sends each vector to the block that finishes it, and returns the sums of those that come here.
@@ -313,10 +323,6 @@ pub fn trace(task: &Product, tiling: &Tiling) -> Geometry {
         when(pipeline.warp.equals(0), || when(nvidia::elect(), || pipeline.fill()));
         nvidia::sync_warp();
         pipeline.consume();
-    }
-    if sharers > 1 {
-        // A block's barriers must outlast the others' arrivals at them.
-        nvidia::meet_cluster();
     }
     Geometry {
         threads: consumers + if tiling.has_producer() { WARP } else { 0 },
