@@ -1,4 +1,4 @@
-"""A GPU in someone else's process: threads, forks, rest and memory."""
+"""A GPU in someone else's process: threads, forks, stopping, rest and memory."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import LAYERS
-from nets import build, check, on_each_gpu, printed_by, start
+from nets import assert_alike, build, check, on_each_gpu, printed_by, start
 
 import corten
 
@@ -31,6 +31,33 @@ def test_threads_and_models_get_the_same_bits_as_alone(backend):
         calls.append((table, y | {"input1": np.array([0, 1, 2, 3, shift])}))
     with ThreadPoolExecutor(8) as pool:
         np.testing.assert_equal(list(pool.map(outcome, calls)), list(map(outcome, calls)))
+
+
+@on_each_gpu
+def test_a_stopped_call_leaves_a_model_that_works(backend):
+    def many_kernels(net):
+        x = net.given(net.normal(3, 2), ["n", 2])
+        for width in range(2, 8):
+            x = net.Softmax(net.Pad(x, [0, 0, 0, 1]) if width % 2 else net.linear(x, width, width + 1))
+        return x
+
+    (model, feeds), cancel = build(many_kernels), corten.Cancel()
+    loaded = corten.load(model, backend)
+    with pytest.raises(corten.TimedOutError):
+        loaded.run(feeds, timeout=0.003)
+    assert_alike(loaded.run(feeds), corten.load(model, "reference").run(feeds))
+    cancel.cancel()
+    with pytest.raises(corten.CancelledError):
+        loaded.run(feeds, cancel=cancel)
+
+
+@on_each_gpu
+def test_the_memory_limit_counts_results_on_the_host(backend):
+    model, feeds = build(lambda net: net.Neg(net.given(net.normal(4), ["n"])))
+    loaded = corten.load(model, backend, memory_limit=1 << 20)
+    with pytest.raises(corten.OutOfMemoryError, match="limit"):
+        loaded.run({"input0": np.ones(1 << 20, np.float32)})
+    np.testing.assert_equal(*loaded.run(feeds).values(), -feeds["input0"])
 
 
 @on_each_gpu

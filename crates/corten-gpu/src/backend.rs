@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use corten_compile::{Backend, Precision, Program, WeightCache};
+use corten_host::Lock;
 use corten_ir::{Graph, Result, Value, error};
-use parking_lot::Mutex;
 
 use crate::device::{self, Device, Pool};
 use crate::disk::Shelf;
@@ -23,7 +23,7 @@ pub struct Gpu {
     /// The weights and kernels that the model's plans share.
     pub(crate) shared: WeightCache,
     /// Held while those are made, so that no thread finds one that another has only promised.
-    preparing: Mutex<()>,
+    preparing: Lock<()>,
     pub(crate) binaries: Shelf,
     pub(crate) tuner: Arc<Tuner>,
 }
@@ -52,7 +52,7 @@ impl Gpu {
             most_threads: device.target().threads.into(),
             pool: Pool::new(device.clone()),
             shared: WeightCache::default(),
-            preparing: Mutex::default(),
+            preparing: Lock::default(),
             binaries: Shelf::new("kernels", device.identity()),
             tuner: Arc::new(Tuner::new(Shelf::new("tuning", device.identity()))),
             device,
@@ -65,7 +65,8 @@ impl Gpu {
 
     /// Makes kernels for the target, and again with smaller blocks if the device had no registers for some.
     pub(crate) fn fitted<T>(&self, make: impl Fn(&Target) -> Result<T>) -> Result<T> {
-        let _alone = self.pool.device().map(|_| self.preparing.lock())?;
+        self.pool.device()?;
+        let _alone = self.preparing.wait()?;
         loop {
             let target = self.target();
             match make(&target) {

@@ -108,7 +108,7 @@ impl<'a> Jobs<'a> {
         self.promise(key, || Ok(job))
     }
 
-    /// Ends at the first job that fails.
+    /// Ends at the first job that fails, or when the call is stopped.
     pub fn finish(self) -> Result<()> {
         self.work(true)
     }
@@ -122,7 +122,8 @@ impl<'a> Jobs<'a> {
         let workers = cores().min(self.waiting.len());
         let (waiting, failure) = (Mutex::new(self.waiting.into_iter()), OnceLock::new());
         let next = || waiting.lock().next().filter(|_| !stops || failure.get().is_none());
-        let work = || std::iter::from_fn(next).filter_map(|job| job().err()).for_each(|error| drop(failure.set(error)));
+        let run = |job: Job| corten_host::check().map_err(Into::into).and_then(|()| job()).err();
+        let work = || std::iter::from_fn(next).filter_map(run).for_each(|error| drop(failure.set(error)));
         std::thread::scope(|scope| {
             // A thread that cannot be started leaves more for the others.
             (1..workers).for_each(|_| drop(std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work)));

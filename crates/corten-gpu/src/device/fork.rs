@@ -3,32 +3,19 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use corten_ir::{Result, ensure};
 
-static FORKS: AtomicUsize = AtomicUsize::new(0);
-
-/// A process, told from its children without a system call.
 #[derive(Clone, Copy)]
-pub struct Process(usize);
+pub struct Process(u32);
 
 impl Process {
     pub fn current() -> Self {
-        #[cfg(unix)]
-        {
-            static IS_COUNTING: std::sync::Once = std::sync::Once::new();
-            extern "C" fn count() {
-                FORKS.fetch_add(1, Ordering::Relaxed);
-            }
-            // SAFETY: the handler only touches an atomic, which a new child may.
-            IS_COUNTING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
-        }
-        Self(FORKS.load(Ordering::Relaxed))
+        Self(corten_host::generation())
     }
 
     fn is_current(self) -> bool {
-        self.0 == FORKS.load(Ordering::Relaxed)
+        self.0 == corten_host::generation()
     }
 
     pub fn ensure_current(self) -> Result<()> {

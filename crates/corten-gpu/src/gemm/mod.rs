@@ -1,5 +1,6 @@
 //! The product template on its own, as BLAS offers it.
 
+mod bench;
 mod choice;
 mod problem;
 #[cfg(feature = "opencl")]

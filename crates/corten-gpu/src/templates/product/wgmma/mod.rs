@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use self::feed::Feed;
 pub(super) use self::pipeline::trace;
 use super::fragments::{GROUP, LANES, PACKED_DEPTH};
-use super::{Product, Sizes, overlapped};
+use super::{Product, Right, Sizes, overlapped};
 use crate::lang::nvidia::WARP;
 use crate::target::Target;
 use crate::templates::Context;
@@ -136,7 +136,10 @@ impl Tiling {
         let shares = is_short && self.slices == 1 && 4 * full_tiles > 3 * self.tiles(sizes);
         let waves = (if shares { full_tiles } else { self.tiles(sizes) * self.slices }).div_ceil(target.units) as f64;
         let multiplying = height / 64.0 * (2.0 * width).max(64.0 + width);
-        let loading = (height + width / self.sharers as f64) * if has_room || is_short { 2.7 } else { 1.85 };
+        // With packed weights or small tiles, a long product loses as much by keeping step as sharing saves.
+        let is_full_size = !matches!(task.b, Right::Packed(_)) && self.groups * self.sums() == 256;
+        let fetched = if is_short || is_full_size { width / self.sharers as f64 } else { width };
+        let loading = (height + fetched) * if has_room || is_short { 2.7 } else { 1.85 };
         let main = steps * overlapped(&[multiplying, loading, 100.0]);
         let finishing = 460.0 + (self.bands * BAND) as f64 * width * if task.has_residual() { 0.08 } else { 0.057 };
         let joining = if self.slices > 1 { 90.0 + 0.54 * height * width } else { 0.0 };
