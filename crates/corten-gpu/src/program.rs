@@ -30,10 +30,13 @@ pub struct Steps {
     bound: Mutex<Bound>,
 }
 
+/// The symbols of a call, and the launches for it.
+type Binding = (Vec<i64>, Local<Box<dyn Sequence>>);
+
 /// The steps as they were bound for recent calls, latest first, and the scratch buffers that those share.
 #[derive(Default)]
 struct Bound {
-    sequences: Vec<(Vec<i64>, Local<Box<dyn Sequence>>)>,
+    sequences: Vec<Binding>,
     buffers: Vec<(Resource, usize)>,
 }
 

@@ -118,9 +118,10 @@ impl Borrowed {
             return Ok(None);
         }
         let memory: Arc<dyn Memory> = match kind {
-            // SAFETY: the library keeps these bytes until the deleter is called.
             CUDA | CUDA_MANAGED => {
-                Arc::new(unsafe { CudaMemory::new(card as usize, start as u64, len, is_ordered, self) }.map_err(raise)?)
+                // SAFETY: the library keeps these bytes until the deleter is called.
+                let memory = unsafe { CudaMemory::new(card as usize, start as u64, len, is_ordered, self) };
+                Arc::new(memory.map_err(raise)?)
             }
             CPU | CUDA_PINNED => Arc::new(HostMemory { start: start.expose_provenance(), len, _owner: self }),
             _ => return Err(InputError::new_err(format!("it is on DLPack's device {kind}, which Corten cannot read"))),
