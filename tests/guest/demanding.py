@@ -61,18 +61,15 @@ SLOW = {
     "a recurrence": (RECURRENCE, lambda slow: {"x": ones(30_000 if slow else 2, 1, 1)}),
 }
 
-# It folds for hours while it loads.
-FOLDING = onnx(
-    """
-    g (int64 x) => (int64 y) <int64[2] shape = {1500, 1500}> {
-        m0 = ConstantOfShape <value = int64[1] {3}> (shape)
-        """
-    + "".join(f"m{step + 1} = MatMul (m{step}, m{step})\n" for step in range(300))
-    + """
-        total = ReduceSum <keepdims = 0> (m300)
+# As it loads, it folds nearly as much as one plan may, which takes many seconds.
+SINES = "".join(f"m{step + 1} = Sin (m{step})\n" for step in range(100))
+FOLDING = onnx(f"""
+    g (double x) => (double y) <double start = {{1e30}}, double end = {{4e36}}> {{
+        m0 = Range (start, end, start)
+        {SINES}
+        total = ReduceSum <keepdims = 0> (m100)
         y = Add (x, total)
-    }"""
-)
+    }}""")
 
 
 def stateful_loop():

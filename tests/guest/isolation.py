@@ -28,6 +28,10 @@ def cap_memory(more):
     resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + more, resource.RLIM_INFINITY))
 
 
+def cap_time(seconds):
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+
+
 def start_child(work):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -37,7 +41,7 @@ def start_child(work):
     code = 1
     try:
         # Work that misses a request to stop would take hours. Work that deadlocks uses no time at all.
-        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        cap_time(60)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(400)

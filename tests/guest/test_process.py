@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soak
 from demanding import COUNTDOWN, add_one, stateful_loop
 from isolation import finish, isolated, pretend_groups, pytestmark, start_child, workers  # noqa: F401
 from onnx import helper
@@ -192,3 +193,9 @@ def test_a_deep_graph_on_a_small_stack():
     nodes = [helper.make_node("Concat", [f"v{at}", "v0"], [f"v{at + 1}"], axis=0) for at in range(depth)]
     content = model_of(nodes, {"v0": ("float32", [1])}, {f"v{depth}": port}).SerializeToString()
     assert on_a_small_stack(lambda: corten.load(content).run({"v0": [2.0]}))[f"v{depth}"].tolist() == [2] * (depth + 1)
+
+
+@isolated
+def test_the_soak_runs():
+    """Its verdict on memory takes minutes."""
+    assert "files" not in soak.main(seconds=0)

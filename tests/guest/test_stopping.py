@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 from demanding import COUNTDOWN, FOLDING, SLOW, add_one, stateful_loop
-from isolation import isolated, pytestmark  # noqa: F401
+from isolation import cap_time, isolated, pytestmark  # noqa: F401
 
 import corten
 import corten.onnxruntime
@@ -38,6 +38,7 @@ def test_a_call_times_out_and_the_model_goes_on(name, options):
 
 @isolated
 def test_folding_times_out():
+    cap_time(3)
     with pytest.raises(TimeoutError):
         corten.load(FOLDING, timeout=0.1)
 
