@@ -64,7 +64,7 @@ SLOW = {
 # As it loads, it folds nearly as much as one plan may, which takes many seconds.
 SINES = "".join(f"m{step + 1} = Sin (m{step})\n" for step in range(100))
 FOLDING = onnx(f"""
-    g (double x) => (double y) <double start = {{1e30}}, double end = {{4e36}}> {{
+    g (double x) => (double y) <double start = {{1}}, double end = {{4000000}}> {{
         m0 = Range (start, end, start)
         {SINES}
         total = ReduceSum <keepdims = 0> (m100)

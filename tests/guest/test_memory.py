@@ -5,7 +5,7 @@ import resource
 
 import numpy as np
 import pytest
-from demanding import COUNTDOWN, LARGE, of_size, of_weights, ones
+from demanding import COUNTDOWN, LARGE, of_size, of_weights, ones, onnx
 from isolation import cap_memory, isolated, pretend_groups, pytestmark, status  # noqa: F401
 
 import corten
@@ -74,6 +74,14 @@ def test_refusals_and_kept_results_use_none_of_the_limit_up():
         with pytest.raises(corten.OutOfMemoryError):
             model.run(of_size(2, MIB))
     assert all(result.sum() == MIB for result in kept)
+
+
+def test_an_earlier_calls_working_memory_gives_way():
+    body = "wide = Expand (x, size)  shares = Softmax (wide)  top = ReduceMax (shares)  y = Expand (top, other)"
+    content = onnx(f"g (int64[2] size, int64[2] other, float[1, 1] x) => (float[R, C] y) {{ {body} }}")
+    model, large, small = corten.load(content, memory_limit=12 * MIB), np.int64([2, MIB]), np.int64([2, 2])
+    for size, other in [(large, small), (small, large)] * 2:
+        assert model.run({"size": size, "other": other, "x": ones(1, 1)})["y"].shape == tuple(other)
 
 
 def test_weights_count_once_for_all_plans():

@@ -86,12 +86,12 @@ def test_wrong_arguments(options, error, words):
 
 
 def test_external_weights_behind_a_hub_caches_links(tmp_path):
-    snapshot = tmp_path / "snapshots/main"
+    snapshot = tmp_path / "models--a--b/snapshots/main"
     snapshot.mkdir(parents=True)
     onnx.save(linear(WEIGHTS), snapshot / "model.onnx", save_as_external_data=True, location="model.onnx_data")
     for shard, name in enumerate(["model.onnx", "model.onnx_data"]):
-        (tmp_path / f"blobs/{shard}").mkdir(parents=True)
-        (snapshot / name).rename(tmp_path / f"blobs/{shard}/blob")
+        (tmp_path / f"models--a--b/blobs/{shard}").mkdir(parents=True)
+        (snapshot / name).rename(tmp_path / f"models--a--b/blobs/{shard}/blob")
         (snapshot / name).symlink_to(f"../../blobs/{shard}/blob")
     model = corten.load(snapshot / "model.onnx")
     assert_multiplies(model)

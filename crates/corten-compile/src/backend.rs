@@ -43,6 +43,11 @@ pub trait Backend: Send + Sync {
     fn takes_device_memory(&self) -> bool {
         false
     }
+
+    /// Frees the memory that it keeps only to make later calls faster. Says whether there was any.
+    fn free_idle_memory(&self) -> bool {
+        false
+    }
 }
 
 /// A compiled graph. Several threads may run it at once.

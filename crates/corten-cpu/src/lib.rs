@@ -126,11 +126,7 @@ impl Shared {
     }
 
     fn new_arena(&self, bytes: usize) -> Result<Pages> {
-        // Those that earlier calls left may be all that stands in the way.
-        let claim = Claim::new(bytes).or_else(|_| {
-            self.idle_arenas.lock().clear();
-            Claim::new(bytes)
-        })?;
+        let claim = Claim::new(bytes)?;
         // Untouched pages cost nothing, and spare the next longer input a new arena.
         let arena = Pages::reserve(bytes.saturating_mul(2)).or_else(|_| Pages::reserve(bytes))?.with_claim(claim);
         self.slab.promote_later(&arena, bytes);
@@ -163,6 +159,10 @@ impl<S: Simd> Backend for Cpu<S> {
     /// Without a vector instruction that multiplies and adds pairs, bytes are four times slower than floats.
     fn multiplies_integers(&self) -> bool {
         !IntegerSet::best(S::LANES, false).is_portable()
+    }
+
+    fn free_idle_memory(&self) -> bool {
+        !std::mem::take(&mut *self.shared.idle_arenas.lock()).is_empty()
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {

@@ -88,7 +88,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
     pub fn compute(&mut self, value: Value) -> Result<()> {
         let outer = self.goal.replace(value);
         let outcome =
-            if self.is_done(value) { Ok(()) } else { with_stack(Depth::Planning, || kernels::lower(self, value)) };
+            if self.is_done(value) { Ok(()) } else { with_stack(Depth::Level, || kernels::lower(self, value)) };
         self.goal = outer;
         outcome
     }
@@ -206,7 +206,7 @@ impl<'a, S: Simd> Lowering<'a, S> {
         if let Some((whole, number)) =
             placement::holder(graph, &self.uses, value).filter(|_| !self.homes.contains_key(&value))
         {
-            let Operand { store, layout } = with_stack(Depth::Planning, || self.room(whole));
+            let Operand { store, layout } = with_stack(Depth::Level, || self.room(whole));
             let place = Operand { store, layout: placement::slot(graph, whole, &layout, number, &ty.shape) };
             if fit(&place.layout).is_some() && self.claim(&place) {
                 self.places.insert(value, place.clone());

@@ -5,7 +5,9 @@
 pub enum Depth {
     /// A planned call. With musl's default, it still runs in place. Debug builds have larger frames.
     Running = if cfg!(debug_assertions) { 256 << 10 } else { 96 << 10 },
-    /// Parsing and planning, or one more level of a recursion in those.
+    /// One more level of a recursion in planning.
+    Level = 512 << 10,
+    /// Parsing and planning.
     Planning = 1 << 20,
 }
 

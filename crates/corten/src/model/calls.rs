@@ -37,17 +37,32 @@ impl Model {
     pub(super) fn call(&self, inputs: Vec<Item<Tensor>>, wanted: Option<&[String]>) -> Result<Outputs> {
         guest::enter(&self.budget, Depth::Running, || {
             let mut call = self.begin(inputs, || self.calls.fetch_add(1, Ordering::Relaxed))?;
-            for _ in 0..MOST_ATTEMPTS {
-                let blame = |error| if wanted.is_none() { self.blame_shapes(error, &call.items) } else { error };
-                let planned = self.plan_for(&call.symbols, &call.tensors, wanted).map_err(blame)?;
-                match self.recorder.run(&planned, &call.symbols, &call.tensors)? {
-                    Ok(results) => return call.finish(&planned, results),
-                    // What it read before it stopped tells which plan to take, and need not be worked out again.
-                    Err(Diverged(read)) => call.symbols = read,
+            let (planned, results) = match self.compute(&mut call, wanted) {
+                // What earlier calls left may be all that stands in the way.
+                Err(error) if error.kind() == ErrorKind::Memory && self.free_idle_memory() => {
+                    self.compute(&mut call, wanted)
                 }
-            }
-            Err(error!(Backend, "the sizes that this model computes from data differ each time that they are computed"))
+                outcome => outcome,
+            }?;
+            call.finish(&planned, results)
         })
+    }
+
+    fn compute(&self, call: &mut Call, wanted: Option<&[String]>) -> Result<(Arc<Planned>, Vec<Tensor>)> {
+        for _ in 0..MOST_ATTEMPTS {
+            let blame = |error| if wanted.is_none() { self.blame_shapes(error, &call.items) } else { error };
+            let planned = self.plan_for(&call.symbols, &call.tensors, wanted).map_err(blame)?;
+            match self.recorder.run(&planned, &call.symbols, &call.tensors)? {
+                Ok(results) => return Ok((planned, results)),
+                // What it read before it stopped tells which plan to take, and need not be worked out again.
+                Err(Diverged(read)) => call.symbols = read,
+            }
+        }
+        Err(error!(Backend, "the sizes that this model computes from data differ each time that they are computed"))
+    }
+
+    fn free_idle_memory(&self) -> bool {
+        self.backends.iter().filter(|backend| backend.free_idle_memory()).count() > 0
     }
 
     /// `number` seeds a model that draws random numbers.
