@@ -160,3 +160,7 @@ def test_version_numbers_and_declared_shapes_are_only_hints(backend):
     model = parsed("g (float[N] x) => (float[7, wrong] y) { y = Relu (x) }", opset=99)
     model.ir_version = 99
     assert load(model, backend).run({"x": f32([-1, 2])})["y"].tolist() == [0, 2]
+
+
+def test_a_range_of_floats_that_no_integer_holds():
+    assert_agrees(*single("Range", *(Constant(np.float64(bound)) for bound in (1e30, 3.5e30, 1e30))))

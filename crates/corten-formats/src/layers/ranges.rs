@@ -28,7 +28,7 @@ fn whole(graph: &mut Graph, x: Value) -> Result<Option<Value>> {
         Op::Map(expr) if matches!(expr.terms(), [(Term::Input(_), _), (Term::Cast(_), _)]) => graph[x].inputs[0],
         _ => x,
     };
-    let is_whole =
-        |x: Value| !graph.dtype(x).is_float() || graph.as_scalar(x).is_some_and(|x| x.float().fract() == 0.0);
+    let fits = |x: f64| x.fract() == 0.0 && x.abs() < 2f64.powi(53);
+    let is_whole = |x: Value| !graph.dtype(x).is_float() || graph.as_scalar(x).is_some_and(|x| fits(x.float()));
     [x, source].into_iter().find(|&x| is_whole(x)).map(|x| graph.cast(x, DType::I64)).transpose()
 }
