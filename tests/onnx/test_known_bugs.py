@@ -3,7 +3,21 @@
 import numpy as np
 import pytest
 from onnx import helper
-from oracles import BACKENDS, Constant, assert_close, f32, floats, i64, load, model_of, parsed, peer, run, single
+from oracles import (
+    BACKENDS,
+    Constant,
+    assert_agrees,
+    assert_close,
+    f32,
+    floats,
+    i64,
+    load,
+    model_of,
+    parsed,
+    peer,
+    run,
+    single,
+)
 
 import corten
 
