@@ -12,7 +12,7 @@ const EAGER_ELEMENTS: i64 = 4096;
 
 /// Weights of two bits grow sixteen times as they widen, and then pass through several steps.
 const BYTES_PER_STORED_BYTE: u64 = 256;
-/// However small its result, a node takes as long as this many bytes do.
+/// However small its result, a node takes as long as this many bytes do. One that is folded again counts as no more.
 const LEAST_BYTES: u64 = 256;
 /// A product does this many multiply-adds in the time that a map takes for one element.
 const PRODUCTS_PER_ELEMENT: u64 = 32;
@@ -22,7 +22,8 @@ const PRODUCTS_PER_ELEMENT: u64 = 32;
 pub(crate) struct Ledger {
     spent: u64,
     earned: u64,
-    weights: BTreeSet<Fingerprint>,
+    /// The large nodes that have been counted. Rewrites look at a weight once for each of its uses.
+    counted: BTreeSet<Fingerprint>,
 }
 
 impl Graph {
@@ -59,7 +60,7 @@ impl Graph {
 
     /// A constant that an importer works out itself, element by element.
     pub fn table(&mut self, dtype: DType, shape: &[usize], element: impl FnMut(usize) -> Scalar) -> Result<Value> {
-        self.spend(Tensor::byte_len(dtype, shape)? as u64)?;
+        self.spend(Tensor::byte_len(dtype, shape)? as u64, 0)?;
         Ok(self.constant(Tensor::from_fn(dtype, shape, element)?))
     }
 
@@ -91,19 +92,23 @@ impl Graph {
     }
 
     fn afford(&self, members: impl Iterator<Item = Value>) -> Result<()> {
-        let mut bytes = 0u64;
+        let (mut spent, mut earned, mut large) = (0u64, 0u64, Vec::new());
         for member in members {
-            let (node, ledger) = (&self[member], &mut *self.ledger.borrow_mut());
-            match &node.op {
-                Op::Constant(tensor) if tensor.is_small() || !ledger.weights.insert(node.fingerprint) => {}
+            let node = &self[member];
+            let (total, bytes) = match &node.op {
+                Op::Constant(tensor) if tensor.is_small() => continue,
                 Op::Constant(tensor) => {
-                    let stored = tensor.len() as u64 * tensor.dtype().size() as u64;
-                    ledger.earned = ledger.earned.saturating_add(stored * BYTES_PER_STORED_BYTE);
+                    (&mut earned, (tensor.len() * tensor.dtype().size()) as u64 * BYTES_PER_STORED_BYTE)
                 }
-                _ => bytes = bytes.saturating_add(self.folding_cost(member)),
-            }
+                _ => (&mut spent, self.folding_cost(member)),
+            };
+            let is_fresh = bytes > LEAST_BYTES && !self.ledger.borrow().counted.contains(&node.fingerprint);
+            *total = total.saturating_add(if is_fresh { bytes } else { LEAST_BYTES });
+            large.extend(is_fresh.then_some(node.fingerprint));
         }
-        self.spend(bytes)
+        self.spend(spent, earned)?;
+        self.ledger.borrow_mut().counted.extend(large);
+        Ok(())
     }
 
     /// The bytes of a node's result, or those that a map would write in the same time.
@@ -111,14 +116,27 @@ impl Graph {
         let (node, count) = (&self[value], self.count(value).value as u64);
         let steps = self.operations(value).map(|factor| factor.value as u64);
         let elements = count.max(steps[0].saturating_mul(steps[1]) / (2 * PRODUCTS_PER_ELEMENT));
-        elements.saturating_mul(node.ty.dtype.size().max(4) as u64).max(LEAST_BYTES)
+        elements.saturating_mul(node.ty.dtype.size().max(4) as u64)
     }
 
-    fn spend(&self, bytes: u64) -> Result<()> {
+    fn spend(&self, spent: u64, earned: u64) -> Result<()> {
         let ledger = &mut *self.ledger.borrow_mut();
-        let spent = ledger.spent.saturating_add(bytes);
-        limits::FOLDED_BYTES.check(spent.saturating_sub(ledger.earned))?;
-        ledger.spent = spent;
+        let (spent, earned) = (ledger.spent.saturating_add(spent), ledger.earned.saturating_add(earned));
+        limits::FOLDED_BYTES.check(spent.saturating_sub(earned))?;
+        (ledger.spent, ledger.earned) = (spent, earned);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_constant_counts_once_however_often_it_is_folded() {
+        let mut graph = Graph::default();
+        let [first, second] = [0, 1].map(|extra| graph.iota(limits::FOLDED_BYTES.most as i64 / 12 + extra).unwrap());
+        (0..100).for_each(|_| graph.afford_folding(first).unwrap());
+        (0..2).for_each(|_| assert!(graph.afford_folding(second).is_err()));
     }
 }
