@@ -192,3 +192,19 @@ def test_statically_quantized_operators():
     bias = Constant(integers(-999, 999, 5, dtype=np.int32))
     ms("QGemm", *operand(3, 8), *weights, bias, *result, transB=1, **step)
     ms("QGemm", *operand(3, 8), *weights, bias, transB=1)
+
+
+@each(
+    "activation, parameters",
+    [
+        ("Relu", None),
+        ("Tanh", None),
+        ("Sigmoid", None),
+        ("LeakyRelu", [0.2]),
+        ("Clip", [0.0, 2.0]),
+        ("HardSigmoid", [0.2, 0.5]),
+    ],
+)
+def test_fused_conv(activation, parameters):
+    inputs = floats(1, 2, 4, 4), Constant(floats(3, 2, 3, 3)), Constant(floats(3)), floats(1, 3, 2, 2)
+    ms("FusedConv", *inputs, activation=activation, activation_params=parameters)

@@ -14,11 +14,14 @@ mod attention;
 mod casts;
 mod constants;
 mod control;
+mod convolutions;
 mod fused_attention;
 mod indexing;
 mod losses;
 mod norms;
 mod packed;
+mod packing;
+mod pools;
 mod products;
 mod quantized;
 mod random;
@@ -54,7 +57,8 @@ const FAMILIES: &[(&str, &[(&str, Lowering)])] = &[
     ("Searching and sorting", searching::OPERATORS),
     ("Reductions", reductions::OPERATORS),
     ("Products", products::OPERATORS),
-    ("Convolution and pooling", windows::OPERATORS),
+    ("Convolution", convolutions::OPERATORS),
+    ("Pooling", pools::OPERATORS),
     ("Resizing", resize::OPERATORS),
     ("Grids, regions and boxes", regions::OPERATORS),
     ("Norms", norms::OPERATORS),
@@ -63,6 +67,7 @@ const FAMILIES: &[(&str, &[(&str, Lowering)])] = &[
     ("Recurrent layers", recurrent::OPERATORS),
     ("Signals", signals::OPERATORS),
     ("Quantised activations", quantized::OPERATORS),
+    ("Packing", packing::OPERATORS),
     ("Packed weights", packed::OPERATORS),
     ("Losses", losses::OPERATORS),
     ("Random numbers", random::OPERATORS),

@@ -4,7 +4,8 @@ use corten_ir::{DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Valu
 
 use super::Call;
 use super::casts::cast;
-use super::windows::{self, convolve};
+use super::convolutions::convolve;
+use super::pools;
 use crate::layers::activations::leaky_relu;
 use crate::layers::shapes::{self, along_axis, fit, repeat};
 use crate::layers::windows::{channels_first, channels_last};
@@ -22,9 +23,9 @@ operators! {
     "com.microsoft.MatMulIntegerToFloat" => matmul_to_float,
     "com.microsoft.QGemm" => linear_gemm,
     "com.microsoft.QLinearAdd" => binary(|a, b| a + b),
-    "com.microsoft.QLinearAveragePool" => pool(windows::average),
+    "com.microsoft.QLinearAveragePool" => pool(pools::average),
     "com.microsoft.QLinearConcat" => linear_concat,
-    "com.microsoft.QLinearGlobalAveragePool" => pool(|graph, _, x| windows::globally(graph, Reduction::Mean, x)),
+    "com.microsoft.QLinearGlobalAveragePool" => pool(|graph, _, x| pools::globally(graph, Reduction::Mean, x)),
     "com.microsoft.QLinearLeakyRelu" => unary(|graph, op, x| graph.compute(leaky_relu(x, op.float("alpha").unwrap_or(0.01)))),
     "com.microsoft.QLinearMul" => binary(|a, b| a * b),
     "com.microsoft.QLinearSigmoid" => unary(|graph, _, x| graph.unary(Unary::Sigmoid, x)),

@@ -3,7 +3,8 @@
 use corten_ir::{DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, bail, ensure};
 
 use super::Call;
-use super::windows::{kernel_of, window};
+use super::convolutions::kernel_of;
+use super::windows::window;
 use crate::layers::indexing::{coordinates, resolved};
 use crate::layers::sampling::{self, Beyond, Interpolation, weighted_pixels};
 use crate::layers::searching::{read_size, true_positions, unravel};
