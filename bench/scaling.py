@@ -85,7 +85,7 @@ def elementwise(graph: Graph, count: int) -> list[str]:
 
 
 def products(graph: Graph, count: int) -> list[str]:
-    """Each could be the next one's epilogue, or fold into its weights."""
+    """All of the factors and biases fold into one product."""
     x = graph.linear(graph.input())
     for _ in range(count // 2):
         x = graph.node("Add", graph.node("Mul", x, graph.weights(WIDTH)), graph.weights(WIDTH))
