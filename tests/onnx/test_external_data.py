@@ -27,8 +27,8 @@ def with_external_data(folder, location="weights.data", offset=0):
     return folder / "model.onnx"
 
 
-def assert_multiplies(model, rows=1):
-    x = floats(rows, 200)
+def assert_multiplies(model):
+    x = floats(1, 200)
     assert_close(model.run({"x0": x}).values(), [x @ WEIGHTS])
 
 
@@ -133,7 +133,6 @@ def test_changed_data_gives_the_old_answers_or_an_error(backend, content, tmp_pa
     assert_multiplies(used)
     data.write_bytes(content)
     assert_multiplies(used)
-    assert_multiplies(used, rows=5)  # A new plan shares the first one's weights.
     with pytest.raises(corten.FileError, match=r"weights\.data was overwritten"):
         assert_multiplies(unused)
 

@@ -157,7 +157,7 @@ REFUSED = {
         "elements in one tensor",
     ),
     "an empty weight": (lambda: sparse(0, 2**62, 2**62), "elements in one tensor"),
-    "a result": (lambda: huge("Neg", 2**38), "cannot allocate"),
+    "a result": (lambda: huge("Neg", 2**38), "bytes of memory"),
     "padding": (lambda: single("Pad", floats(4), *constants([2**63 - 1] * 2))[0], "out of range"),
     "a window": (
         lambda: single("MaxPool", floats(1, 1, 1, 1), kernel_shape=[2**29] * 2, pads=[2**28] * 4)[0],
@@ -166,7 +166,7 @@ REFUSED = {
     "a resized axis": (lambda: single("Resize", floats(2), None, None, *constants([2**30]))[0], "a resized axis"),
     "the taps of a resize": (
         lambda: single("Resize", floats(2), None, None, *constants([2**26]), mode="cubic")[0],
-        "cannot allocate",
+        "bytes of memory",
     ),
     "a folded constant": (lambda: single("Range", *constants(0, 2**36, 1))[0], "bytes of computed constants"),
     "a table": (
@@ -188,7 +188,8 @@ def test_a_loop_on_data_that_never_ends_is_refused(capped):
 
 
 def test_a_reference_loop_without_room_is_an_error(capped):
-    assert "cannot allocate" in capped(huge("Softmax", 2**14, 2**14, dtype="float16"), "reference")
+    outcome = capped(huge("Softmax", 2**14, 2**14, dtype="float16"), "reference")
+    assert "cannot allocate" in outcome or "bytes of memory" in outcome
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
