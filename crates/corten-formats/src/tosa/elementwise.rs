@@ -113,7 +113,8 @@ impl Exporter {
                 let offset = self.graph.full(DType::I32, &dims(&vec![1; self.graph.rank(x)]), 128i64)?;
                 self.id(offset).map(|offset| self.program.convert(Code::Add, &[], &[less, offset], DType::I32))
             }
-            (DType::I32, DType::U8) => self.compute((x - 128).to(DType::I8)),
+            // This has the low byte of `x - 128`, which could overflow.
+            (DType::I32, DType::U8) => self.compute(x.combine(Binary::Xor, 128).to(DType::I8)),
             (DType::U8, _) | (_, DType::U8) => self.compute(x.to(DType::I32).to(to)),
             (DType::Bool, _) if to.is_float() => self.compute(x.to(DType::I32).to(to)),
             (_, DType::Bool) if from.is_float() => self.compute(!x.equals(0.0)),
