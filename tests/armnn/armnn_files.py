@@ -29,7 +29,7 @@ class Case:
 
 
 def table(builder, fields):
-    """A field is a number, a text, an array, a table as a tuple, or a list of tables."""
+    """A field is a number, a text, an array, a table as a tuple, or a list of tables, which may repeat."""
 
     def place(value):
         if isinstance(value, str):
@@ -37,7 +37,9 @@ def table(builder, fields):
         if isinstance(value, np.ndarray):
             return builder.CreateNumpyVector(value.ravel())
         if isinstance(value, list):
-            items = [table(builder, item) for item in value]
+            written = {id(item): item for item in value}
+            written = {key: table(builder, item) for key, item in written.items()}
+            items = [written[id(item)] for item in value]
             builder.StartVector(4, len(items), 4)
             for item in reversed(items):
                 builder.PrependUOffsetTRelative(item)

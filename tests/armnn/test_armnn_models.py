@@ -5,13 +5,18 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from armnn_files import answers, oracle
+from flatbuffer_models import Graph, Node, Tensor, constant, given, options, serialize
 from PIL import Image
 
 import corten
+from builders import EXAMPLE, normal
 from shared_data import shared
 
+KEPT = Path(__file__).with_name("shapes.armnn")
 # Each with the steps that it may be off by: through dozens of layers, results that rounded the other way add up.
 MODELS = {"mobilenet_v1_025_128_uint8": 8, "mobilenet_v2_224_int8": 8, "tiny_resnet8_f32": 0}
 # Arm NN 20.08 cannot read these back.
@@ -51,6 +56,42 @@ def test_a_converted_detector_finds_the_same_best_box(release, tmp_path):
     feeds, results = run(path)
     for got, want in zip(results.values(), answers(release, path, feeds, results, tmp_path), strict=True):
         np.testing.assert_allclose(got.reshape(-1, *got.shape[2:])[0], want.reshape(-1, *want.shape[2:])[0], atol=0.02)
+
+
+def example_as_tflite():
+    """The example model's layers, on an image with its channels last."""
+    graph = onnx.load(EXAMPLE / "model.onnx").graph
+    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    x, nodes = given(np.zeros((1, 48, 48, 3), np.float32)), []
+
+    def add(name, shape, settings, *constants):
+        nonlocal x
+        nodes.append(Node(name, [x, *map(constant, constants)], [x := Tensor(shape=shape)], settings))
+
+    for conv in [node for node in graph.node if node.op_type == "Conv"]:
+        stride, (kernel, bias) = onnx.helper.get_node_attr_value(conv, "strides")[0], map(weights.get, conv.input[1:])
+        side, settings = (
+            x.shape[1],
+            options("Conv2D", padding=1, strideH=stride, strideW=stride, fusedActivationFunction=1),
+        )
+        add("PAD", (1, side + 2, side + 2, x.shape[3]), None, np.int32([[0, 0], [1, 1], [1, 1], [0, 0]]))
+        add("CONV_2D", (1, side // stride, side // stride, len(bias)), settings, kernel.transpose(0, 2, 3, 1), bias)
+    add("MEAN", (1, x.shape[3]), options("Reducer"), np.int32([1, 2]))
+    add("FULLY_CONNECTED", (1, 5), options("FullyConnected"), *map(weights.get, graph.node[-1].input[1:]))
+    return serialize(Graph(nodes))
+
+
+def test_the_kept_file_is_what_armnn_makes_of_the_example(tmp_path):
+    (tmp_path / "shapes.tflite").write_bytes(example_as_tflite())
+    oracle(2308, "convert", tmp_path / "shapes.tflite", tmp_path / KEPT.name)
+    assert (tmp_path / KEPT.name).read_bytes() == KEPT.read_bytes()
+
+
+def test_the_kept_file_gives_the_answer_of_onnx_runtime():
+    image, model = normal(1, 3, 48, 48), corten.load(KEPT)
+    [got] = model.run({model.inputs[0].name: image.transpose(0, 2, 3, 1)}).values()
+    [want] = onnxruntime.InferenceSession(EXAMPLE / "model.onnx").run(None, {"image": image})
+    np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
 
 
 def sample(name):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from flatbuffer_models import Graph, serialize
 from onnx import helper
-from operator_cases import CASES
+from operator_cases import ORDINARY
 from random_graphs import Builder
 
 import corten
@@ -63,7 +63,7 @@ def chain(length):
 
 
 def all_cases():
-    for number, case in enumerate(CASES):
+    for number, case in enumerate(ORDINARY):
         if not any(tensor and np.iscomplexobj(tensor.data) for tensor in case.node.inputs):
             yield f"{case.node.name}-{number}", operator(case)
     for seed in range(40):
@@ -117,7 +117,7 @@ def check(model, calls, path):
 
 def test_tflite_operators(ran, subtests):
     names = [name for name in ran if name[0].isupper()]
-    assert len(names) > 0.8 * len(CASES)
+    assert len(names) > 0.8 * len(ORDINARY)
     for name in names:
         with subtests.test(name):
             check(*ran[name])

@@ -450,6 +450,62 @@ def detection():
         case("TFLite_Detection_PostProcess", inputs, [Tensor() for _ in range(4)], flexbuffers.Dumps(settings))
 
 
+def corners():
+    """Where LiteRT's kernels do something other than the obvious."""
+    extremes = given([-3e9, 3e9, 300, -300, -1.5, 1e20, np.inf, -np.inf, np.nan, 0.4], "float32")
+    for dtype in ["int8", "uint8", "int32", "uint32", "int64"]:
+        case("CAST", [extremes], Tensor(dtype))
+    for source, target in [("float32", "int32"), ("float32", "uint8"), ("int16", "int64")]:
+        case("BITCAST", [given(rng.uniform(-99, 99, (3, 4)), source)], Tensor(target))
+    case("FLOOR_DIV", [given([2**31 - 1, -(2**31)], "int32"), given([-2, 3], "int32")])
+    for dtype, bits in [("int8", [-1, 7, 99]), ("uint8", [0, 8, 9])]:
+        case("RIGHT_SHIFT", [given(np.int64([100, -100, -56]).astype(dtype)), given(bits, dtype)])
+    points = np.float32(list(product([0, -0.0, 1, -1, np.inf, -np.inf], repeat=2)))
+    case("ATAN2", [given(points[:, 0]), given(points[:, 1])])
+    for name in ["SELECT", "SELECT_V2"]:
+        case(name, [truths(1), real(), real()], Tensor())
+    case("ONE_HOT", [whole(2, low=0, high=3), one(3), real(1, 1, 1), real(1)], Tensor(), options("OneHot", axis=-1))
+    case("SPARSE_TO_DENSE", [given([1, 3], "int32"), ints(5), real(), real(1, 1)], Tensor(), options("SparseToDense"))
+    case("SUM", [real(), ints(0)], settings=options("Reducer"))
+    case("RESHAPE", [real(4, 3), constant([3, 4], "int64")], settings=options("Reshape", newShape=[2, 6]))
+    for start, end, step, offset in [(-9, -9, -1, False), (-9, 2, 1, True), (9, -2, -1, True)]:
+        case(
+            "STRIDED_SLICE", [real(4), ints(start), ints(end), ints(step)], None, options("StridedSlice", offset=offset)
+        )
+    case("FULLY_CONNECTED", [real(2, 8), weights(2, 8), weights(2, 1)], settings=options("FullyConnected"))
+    case("FULLY_CONNECTED", [real(3, 0), weights(2, 0), None], settings=options("FullyConnected"))
+    operands = [activations("int8", 2, 8), activations("int8", 8, 3)]
+    case("BATCH_MATMUL", operands, Tensor("int32", scale=0.001), options("BatchMatMul"), steps=0)
+
+    z, border = (
+        given(rng.normal(size=(2, 3)) + 1j * rng.normal(size=(2, 3)), "complex64"),
+        constant([[1, 0], [0, 1]], "int32"),
+    )
+    case("MUL", [z, given([2 + 1j, 1j, -3], "complex64")], settings=options("Mul"))
+    case("TILE", [z, ints(1, 2)])
+    case("BROADCAST_TO", [z, ints(2, 2, 3)])
+    case("MIRROR_PAD", [z, border], settings=options("MirrorPad"))
+    case("FILL", [ints(2), given(1 + 2j, "complex64")], Tensor("complex64"))
+
+    def legacy(*shape):
+        return whole(*shape, low=0, high=256, dtype="uint8", make=constant, scale=0.003)
+
+    # LiteRT rounds these layers' inputs to bytes, and Corten does not.
+    rounded, states = {"share": 0.03}, [variable(2, 8), variable(2, 8)]
+    case("EMBEDDING_LOOKUP", [whole(5, low=0), legacy(9, 4)], Tensor())
+    case("RNN", [real(2, 5), legacy(8, 5), legacy(8, 8), weights(8), states[0]], settings=options("RNN"), **rounded)
+    case(
+        "SVDF",
+        [real(2, 5), legacy(8, 5), legacy(8, 3), weights(4), variable(2, 24)],
+        settings=options("SVDF", rank=2),
+        **rounded,
+    )
+    gates = [*(legacy(8, width) for width in (5, 8) for _ in range(4)), *lstm_weights()[8:]]
+    case("LSTM", [real(2, 5), *gates, *states], settings=options("LSTM", fusedActivationFunction=4), **rounded)
+    sign_bit = options("RNN", fusedActivationFunction=5)
+    case("RNN", [real(2, 5), weights(8, 5), weights(8, 8), weights(8), states[0]], settings=sign_bit)
+
+
 for family in [
     arithmetic,
     conversions,
@@ -463,3 +519,5 @@ for family in [
     detection,
 ]:
     family()
+ORDINARY = CASES.copy()
+corners()

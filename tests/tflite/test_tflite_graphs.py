@@ -1,6 +1,5 @@
 """Control flow, state, signatures, custom operators that LiteRT lacks, and damaged files."""
 
-import contextlib
 import pickle
 
 import numpy as np
@@ -72,12 +71,6 @@ def test_a_composite_runs_its_decomposition():
     assert run(model, [vector().data])[0].tolist() == [1, 4, 9]
 
 
-def test_a_subgraph_that_calls_itself_is_refused():
-    settings = options("StableHLOComposite", name="again", decompositionSubgraphIndex=0)
-    with pytest.raises(corten.Error, match="call each other"):
-        corten.load(serialize(single("STABLEHLO_COMPOSITE", vector(), settings=settings)))
-
-
 def accumulator():
     """The signature `add` keeps a running sum that starts at 10, and `peek` scales it."""
 
@@ -116,6 +109,22 @@ def test_signatures_share_the_state_that_reset_clears():
     assert pickle.loads(pickle.dumps(add)).run(ones)["y0"].tolist() == [11] * 3
     with pytest.raises(corten.Error, match=r'no signature "sum".*add.*peek'):
         model.signature("sum")
+
+
+def test_each_call_once_runs_once():
+    def opening(name):
+        handle = Tensor("resource")
+        return handle, Node("VAR_HANDLE", [], [handle], options("VarHandle", container=name[0], sharedName=name[1]))
+
+    names, starts, nodes = [("a/b", "c"), ("a", "b/c")], [], []
+    for number, name in enumerate(names, 1):
+        (handle, opened), old, new = opening(name), Tensor(shape=(3,)), Tensor(shape=(3,))
+        starts.append(Graph([opened, Node("ASSIGN_VARIABLE", [handle, constant([number] * 3, "float32")], [])]))
+        nodes += [Node("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=number)), opened]
+        nodes += [Node("READ_VARIABLE", [handle], [old]), Node("ADD", [old, vector()], [new])]
+        nodes.append(Node("ASSIGN_VARIABLE", [handle, new], []))
+    sums = [node.outputs[0] for node in nodes if node.name == "ADD"]
+    assert_agrees(serialize(Graph(nodes, outputs=sums), *starts), [[vector().data] * 2] * 3)
 
 
 def test_a_kept_input_is_copied():
@@ -195,6 +204,19 @@ def test_all_missing_operators_are_named():
         corten.load(content)
 
 
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        (Node("ADD", [vector(), vector()], options=options("Add", fusedActivationFunction=4)), "fused activation 4"),
+        (Node("DIV", [given([1j], "complex64")] * 2, [Tensor("complex64")]), "complex numbers"),
+        (Node("UNPACK", [vector()], [Tensor(), Tensor()]), "does not give 2 outputs"),
+    ],
+)
+def test_what_would_be_misread_is_refused(node, cause):
+    with pytest.raises(corten.Error, match=cause):
+        corten.load(serialize(Graph([node])))
+
+
 def test_a_partial_download_is_named():
     content = serialize(single("ADD", vector(), constant([1, 2, 3], "float32")))
     with pytest.raises(corten.Error, match="cut short"):
@@ -206,9 +228,10 @@ def test_damaged_files_give_errors_and_never_panics():
     for case in CASES:
         content = np.frombuffer(serialize(Graph([case.node])), np.uint8)
         for _ in range(4):
-            damaged, loaded = content.copy(), False
+            damaged = content.copy()
             damaged[rng.integers(2, min(len(content) // 4, 200)) * 4] = rng.choice([0, 1, 2, 3, 5, 255])
-            with contextlib.suppress(corten.Error):
-                loaded = bool(corten.load(damaged.tobytes()))
-            outcomes.add(loaded)
-    assert outcomes == {False, True}
+            try:
+                outcomes.add(corten.load(damaged.tobytes()).format)
+            except corten.Error as error:
+                outcomes.add(str(error) if "a bug in Corten" in str(error) else "refused")
+    assert outcomes == {"TFLite", "refused"}

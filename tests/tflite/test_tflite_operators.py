@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flatbuffer_models import Graph, assert_close, litert, run, serialize
+from flatbuffer_models import Graph, Node, Tensor, assert_close, given, litert, run, serialize
 from operator_cases import CASES
 
 import corten
@@ -34,3 +34,12 @@ def test_every_listed_operator_is_tested():
     elsewhere = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     assert len(listed) > 100
     assert not listed - {case.node.name for case in CASES} - set(re.findall(r'"(\w+)"', elsewhere))
+
+
+def test_the_reference_compares_bytes_as_coarsely_as_litert():
+    x, y = (
+        given(np.arange(-128, 128).reshape(shape), "int8", scale=scale)
+        for shape, scale in [((-1, 1), 0.011), (-1, 0.007)]
+    )
+    content = serialize(Graph([Node("EQUAL", [x, y], [Tensor("bool")])]))
+    assert_close(run(corten.load(content, "reference"), [x.data, y.data]), litert(content, [[x.data, y.data]])[0])

@@ -19,6 +19,9 @@ pub mod onnx;
 mod padding;
 #[cfg(feature = "paddle")]
 pub mod paddle;
+#[cfg(any(feature = "onnx", feature = "paddle"))]
+mod protobuf;
+pub mod stored;
 #[cfg(feature = "tflite")]
 pub mod tflite;
 #[cfg(feature = "tosa")]

@@ -2,6 +2,9 @@
 
 use corten_ir::{Graph, Item, Result, Value};
 
+/// Toward [the limit](corten_ir::limits::OPERATORS), so many inputs or outputs count as one more operator.
+pub(crate) const TENSORS_PER_OPERATOR: usize = 32;
+
 /// Results that can be listed, each as a `T`.
 pub(crate) trait Results<T> {
     fn into_list(self) -> Vec<T>;

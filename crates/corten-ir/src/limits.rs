@@ -38,6 +38,14 @@ pub const NESTING: Limit = Limit::new(64, "levels of subgraphs and functions", E
 /// Each takes two bytes in the file, and up to 250 once it is decoded.
 pub const FIELDS: Limit = Limit::new(1 << 23, "names and messages in an ONNX file", ErrorKind::Unsupported);
 
+/// Each takes two bytes in the file, and up to 400 once it is decoded. The largest models have about a tenth of this.
+pub const PADDLE_FIELDS: Limit =
+    Limit::new(1 << 21, "variables, operators and attributes in a .pdmodel", ErrorKind::Unsupported)
+        .lower_for_fuzzing();
+
+/// Each takes two bytes in the file, and up to 3 KB once it is decoded.
+pub const LC0_FIELDS: Limit = Limit::new(1 << 12, "blocks and layers in an Lc0 network", ErrorKind::Unsupported);
+
 /// What inlining adds to a file's own size.
 pub const INLINED_BYTES: Limit =
     Limit::new(1 << 28, "bytes of inlined functions", ErrorKind::Unsupported).lower_for_fuzzing();

@@ -8,7 +8,7 @@ mod ops;
 mod parse;
 mod tensors;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use corten_ir::{Graph, Port, Result, Source, Value, error};
 
@@ -22,8 +22,8 @@ pub(crate) struct Armnn {
     /// In an order in which they can run.
     layers: Vec<Layer>,
     lacking: Vec<String>,
-    /// The numbers of the input layers.
-    sources: Vec<u32>,
+    /// For the number of each input layer, its position among the inputs.
+    sources: HashMap<u32, usize>,
     sinks: Vec<Link>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
@@ -73,7 +73,7 @@ impl Source for Armnn {
 
     fn operators(&self) -> Vec<(String, usize)> {
         let mut counts = BTreeMap::new();
-        for layer in self.layers.iter().filter(|layer| !self.sources.contains(&layer.number)) {
+        for layer in self.layers.iter().filter(|layer| !self.sources.contains_key(&layer.number)) {
             *counts.entry(layer.kind.name.to_owned()).or_default() += 1;
         }
         counts.into_iter().collect()
@@ -87,8 +87,8 @@ impl Source for Armnn {
         let mut known = Known::new();
         for layer in &self.layers {
             graph.origin = Some(layer.origin.clone());
-            let results = match self.sources.iter().position(|&source| source == layer.number) {
-                Some(position) => vec![inputs[position]],
+            let results = match self.sources.get(&layer.number) {
+                Some(&position) => vec![inputs[position]],
                 None => self.lower_layer(graph, layer, &known).map_err(|error| error.within(&layer.origin))?,
             };
             known.extend((0..).map(|slot| (layer.number, slot)).zip(results.into_iter().zip(&layer.outputs)));

@@ -1,13 +1,14 @@
 //! From a file's tables to layers in an order in which they can run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use corten_ir::{Memory, Port, Result, bail, error};
+use corten_ir::{Memory, Port, Result, bail, ensure, error, limits};
 
 use super::ops::{self, DEPTHWISE, INPUT, Kind, OUTPUT, SPLITTER};
 use super::{Armnn, tensors};
-use crate::flatbuffer::{Options, Table};
+use crate::flatbuffer::{File, Options, Table};
+use crate::tflite::distinct;
 use crate::tflite::model::Spec;
 
 pub struct Layer {
@@ -35,18 +36,20 @@ pub struct Link {
 pub fn is_armnn(file: &[u8]) -> bool {
     let has_ports =
         |root: Table| [1, 2].iter().all(|&field| root.extent::<i32>(field).is_ok_and(|ids| !ids.is_empty()));
-    matches!(file, [4..=64, 0, 0, 0, ..]) && Table::root(file).map_or(true, has_ports)
+    matches!(file, [4..=64, 0, 0, 0, ..]) && File::new(file).root().map_or(true, has_ports)
 }
 
 pub(super) fn required(table: Table, field: usize) -> Result<Table> {
     table.table(field)?.ok_or_else(|| error!(Model, "the Arm NN file is damaged: a table is missing"))
 }
 
-pub fn parse(file: &Arc<dyn Memory>) -> Result<Armnn> {
-    let root = Table::root(file.bytes())?;
-    let scheme = |field| root.table(3)?.map_or(Ok(0), |versions| versions.number::<u32>(field));
-    let (mut layers, mut ends, mut lacking) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
-    for any in root.tables(0)? {
+pub fn parse(memory: &Arc<dyn Memory>) -> Result<Armnn> {
+    let file = File::new(memory.bytes());
+    let (root, mut layers, mut ends, mut lacking) = (file.root()?, BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
+    let (versions, tables) = (root.table(3)?, root.tables(0)?);
+    let scheme = |field| versions.map_or(Ok(0), |versions| versions.number::<u32>(field));
+    limits::OPERATORS.check(tables.len())?;
+    for any in tables {
         let (code, table) = (any.number::<u8>(0)?, required(any, 1)?);
         let mut base = required(table, 0)?;
         if matches!(code, INPUT | OUTPUT) {
@@ -57,7 +60,11 @@ pub fn parse(file: &Arc<dyn Memory>) -> Result<Armnn> {
         }
         match ops::find(code) {
             _ if code == OUTPUT => {}
-            Some(kind) => drop(layers.insert(base.number(0)?, layer(file, kind, table, base)?)),
+            Some(kind) => {
+                let number = base.number(0)?;
+                let twin = layers.insert(number, layer(memory, kind, table, base)?);
+                ensure!(twin.is_none(), Model, "two layers have the number {number}");
+            }
             None => drop(lacking.insert(format!("layer {}", ops::lacking_name(code)))),
         }
     }
@@ -67,32 +74,32 @@ pub fn parse(file: &Arc<dyn Memory>) -> Result<Armnn> {
         let find = |id| ends.get(&(code, id)).copied().ok_or_else(|| error!(Model, "no layer is bound to port {id}"));
         root.numbers::<u32>(field)?.into_iter().map(find).collect::<Result<Vec<Table>>>()
     };
-    let (mut sources, mut sinks, mut inputs, mut outputs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut sources, mut sinks, mut inputs, mut outputs) = (HashMap::new(), Vec::new(), Vec::new(), Vec::new());
     for base in listed(INPUT, 1)? {
-        sources.push(base.number(0)?);
-        add_port(&mut inputs, base, &layers, &Link { layer: base.number(0)?, slot: 0, seen_as: None })?;
+        sources.entry(base.number(0)?).or_insert(inputs.len());
+        inputs.push(port(base, &layers, &Link { layer: base.number(0)?, slot: 0, seen_as: None })?);
     }
     for base in listed(OUTPUT, 2)? {
         let link = links(base)?.pop().ok_or_else(|| error!(Model, "an output is connected to nothing"))?;
         if lacking.is_empty() || layers.contains_key(&link.layer) {
-            add_port(&mut outputs, base, &layers, &link)?;
+            outputs.push(port(base, &layers, &link)?);
         }
         sinks.push(link);
     }
+    let [inputs, outputs] = [inputs, outputs].map(|ports| {
+        let names = distinct(ports.iter().map(|port| &*port.name));
+        ports.iter().zip(names).map(|(port, name)| Port { name, ..port.clone() }).collect()
+    });
     let layers = if lacking.is_empty() { ordered(layers)? } else { layers.into_values().collect() };
     Ok(Armnn { layers, lacking, sources, sinks, inputs, outputs, has_old_layout: scheme(1)? == 0 })
 }
 
-fn add_port(ports: &mut Vec<Port>, base: Table, layers: &BTreeMap<u32, Layer>, link: &Link) -> Result<()> {
-    let mut name = base.text(1)?;
+fn port(base: Table, layers: &BTreeMap<u32, Layer>, link: &Link) -> Result<Port> {
+    let name = base.text(1)?;
     let spec = link.seen_as.as_ref().or_else(|| layers.get(&link.layer)?.outputs.get(link.slot));
     let Some(spec) = spec else { bail!(Model, "{name:?} has no tensor") };
-    if name.is_empty() || ports.iter().any(|port| port.name == name) {
-        name = format!("{name}#{}", ports.len());
-    }
     let port = crate::tflite::port(&name, spec);
-    ports.push(Port { quantization: port.quantization.filter(|_| spec.is_quantized()), ..port });
-    Ok(())
+    Ok(Port { quantization: port.quantization.filter(|_| spec.is_quantized()), ..port })
 }
 
 fn links(base: Table) -> Result<Vec<Link>> {
@@ -139,17 +146,19 @@ fn layer(file: &Arc<dyn Memory>, kind: &'static Kind, table: Table, base: Table)
 
 /// Puts each layer after those that it reads.
 fn ordered(mut waiting: BTreeMap<u32, Layer>) -> Result<Vec<Layer>> {
+    // The path holds layers that wait for the next on it, each with how many of its inputs are done.
     let (mut order, mut done, mut path) = (Vec::new(), BTreeSet::new(), Vec::new());
-    while let Some(layer) = path.pop().or_else(|| waiting.pop_first().map(|(_, layer)| layer)) {
-        let Some(source) = layer.inputs.iter().map(|link| link.layer).find(|source| !done.contains(source)) else {
+    while let Some((layer, ready)) = path.pop().or_else(|| waiting.pop_first().map(|(_, layer)| (layer, 0))) {
+        let Some(missing) = (ready..layer.inputs.len()).find(|&at| !done.contains(&layer.inputs[at].layer)) else {
             done.insert(layer.number);
             order.push(layer);
             continue;
         };
+        let source = layer.inputs[missing].layer;
         let Some(source) = waiting.remove(&source) else {
             bail!(Model, "{} reads layer {source}, which is missing or depends on it", layer.origin)
         };
-        path.extend([layer, source]);
+        path.extend([(layer, missing), (source, 0)]);
     }
     Ok(order)
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use corten_ir::{DType, Memory, Result, Tensor, bail, ensure};
+use corten_ir::{DType, Memory, Result, Tensor, bail, ensure, limits};
 
 use super::parse::required;
 use crate::flatbuffer::Table;
+use crate::stored;
 use crate::tflite::model::{Quantization, Spec};
 
 /// Reads a `TensorInfo`. A shape that the file leaves open has `None` in it.
@@ -22,6 +23,8 @@ pub fn spec(info: Table, name: &str) -> Result<Spec> {
         other => bail!(Unsupported, "element type {other}"),
     };
     let sizes = info.numbers::<u32>(0)?.into_iter().map(|size| (size > 0).then_some(size as usize));
+    limits::RANK.check(sizes.len())?;
+    info.pay(name.len())?;
     let shape = match info.optional::<u32>(6)? {
         Some(0) => vec![None],
         // A scalar has one element along one axis.
@@ -51,6 +54,7 @@ pub fn constant(file: &Arc<dyn Memory>, table: Table, name: &str) -> Result<Spec
     let shape = Vec::from_iter(spec.shape.iter().map(|size| size.unwrap_or(0)));
     let (needed, held) = (Tensor::byte_len(spec.dtype, &shape)?, extent.len());
     ensure!(needed == held, Model, "{} {shape:?} takes {needed} bytes, but the file gives {held}", spec.dtype);
-    let tensor = Tensor::from_memory(spec.dtype, &shape, file.clone(), extent.start)?;
-    Ok(Spec { contents: Some(if tensor.is_small() { tensor.duplicate()? } else { tensor }), ..spec })
+    let tensor = stored::tensor(spec.dtype, &shape, file, extent.start)?;
+    table.pay(if tensor.is_small() { held } else { 0 })?;
+    Ok(Spec { contents: Some(tensor), ..spec })
 }

@@ -67,13 +67,19 @@ impl Options {
             return names.enumerate().map(entry).collect::<Result<_>>().map(Self);
         }
         let map = Reader::get_root(bytes).and_then(|root| root.get_map()).map_err(|_| damaged())?;
+        // Entries may share a key or a value, so their lengths are held to what the bytes could give apart.
+        let mut left = bytes.len();
+        let mut pay = |len: usize| left.checked_sub(len).map(|rest| left = rest).ok_or_else(damaged);
         let number = |item: Reader<&[u8]>| item.get_bool().map_or_else(|_| item.as_f64(), f64::from);
-        let setting = |item: Reader<&[u8]>| match (item.get_str(), item.get_vector()) {
-            (Ok(text), _) => Setting::Text(text.to_owned()),
-            (_, Ok(vector)) => numbers(vector.iter().take(bytes.len()).map(number)),
-            _ => numbers([number(item)]),
+        let entry = |(name, item): (&str, Reader<&[u8]>)| {
+            let (len, setting) = match (item.get_str(), item.get_vector()) {
+                (Ok(text), _) => (text.len(), Setting::Text(text.to_owned())),
+                (_, Ok(vector)) => (vector.len(), numbers(vector.iter().take(bytes.len()).map(number))),
+                _ => (1, numbers([number(item)])),
+            };
+            pay(len).and_then(|()| pay(name.len() + 1)).map(|()| (name.to_owned(), setting))
         };
-        Ok(Self(map.iter_keys().map(str::to_owned).zip(map.iter_values().map(setting)).take(bytes.len()).collect()))
+        map.iter_keys().zip(map.iter_values()).map(entry).collect::<Result<_>>().map(Self)
     }
 
     fn setting(&self, name: &str) -> Option<&Setting> {
@@ -98,6 +104,12 @@ impl Options {
 
     pub fn int(&self, name: &str) -> i64 {
         self.int_or(name, 0)
+    }
+
+    /// The options `name_d`, `name_h` and `name_w`, or the last `rank` of them.
+    pub fn per_axis(&self, name: &str, rank: usize, default: i64) -> Vec<usize> {
+        let axes = ["d", "h", "w"].into_iter().skip(3usize.saturating_sub(rank));
+        axes.map(|axis| self.int_or(&format!("{name}_{axis}"), default) as u32 as usize).collect()
     }
 
     pub fn flag(&self, name: &str) -> bool {

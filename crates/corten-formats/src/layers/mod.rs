@@ -5,6 +5,7 @@ pub mod attention;
 pub mod blocks;
 #[cfg(feature = "tflite")]
 pub(crate) mod detection;
+pub mod division;
 pub mod einsum;
 pub mod fourier;
 pub mod indexing;

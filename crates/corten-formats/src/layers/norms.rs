@@ -1,6 +1,8 @@
 //! Norms that are not primitives.
 
-use corten_ir::{DType, Formula, Graph, Math, Reduction, Result, Unary, Value};
+use std::ops::Range;
+
+use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, Window};
 
 use super::shapes::flatten_from;
 
@@ -28,4 +30,21 @@ pub fn log_softmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
     let shifted = graph.reduce(Reduction::Max, wide, &[axis]).and_then(|peak| graph.compute(wide - peak))?;
     let total = graph.unary(Unary::Exp, shifted).and_then(|powers| graph.reduce(Reduction::Sum, powers, &[axis]))?;
     graph.compute((shifted - total.apply(Unary::Log)).to(graph.dtype(x)))
+}
+
+/// Divides by `(bias + alpha * near)^beta`, where `near` is the sum of the squares within `radius` along `axes`.
+pub fn local_response(
+    graph: &mut Graph,
+    x: Value,
+    axes: Range<usize>,
+    radius: usize,
+    [bias, alpha, beta]: [f64; 3],
+) -> Result<Value> {
+    let (shape, padding) = (graph.shape(x).to_vec(), vec![Dim::from(radius); axes.len()]);
+    let [outer, inner] = [&shape[..axes.start], &shape[axes.end..]].map(|sizes| [sizes.iter().product()]);
+    let window = Window { before: padding.clone(), after: padding, ..Window::new(&vec![2 * radius + 1; axes.len()]) };
+    let squares =
+        graph.compute(x * x).and_then(|squares| graph.reshape(squares, &[&outer, &shape[axes], &inner].concat()))?;
+    let near = graph.pool(Reduction::Sum, squares, window).and_then(|sums| graph.reshape(sums, &shape))?;
+    graph.compute(x * (near * alpha + bias).combine(Binary::Pow, -beta))
 }

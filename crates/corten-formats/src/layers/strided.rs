@@ -32,16 +32,24 @@ impl StridedSlice {
                 let Some(size) = graph.shape(x).get(at).cloned() else {
                     bail!(Model, "it slices more axes than there are")
                 };
-                let (first, beyond) = if step > 0 { (Dim::ZERO, size.clone()) } else { (&size - 1, &size * -1 - 1) };
+                let (first, last, beyond) = match step > 0 {
+                    true => (Dim::ZERO, size.clone(), size.clone()),
+                    false => (&size - 1, &size - 1, &size * -1 - 1),
+                };
                 let start = if masked(*begin, entry) { first } else { starts[entry].clone() };
-                let from_front = if graph.guards.less(&start, 0) { &start + size } else { start.clone() };
-                let stop = if *ends_are_lengths { &from_front + &ends[entry] } else { ends[entry].clone() };
+                let from_front = if graph.guards.less(&start, 0) { &start + &size } else { start.clone() };
+                let stop = match masked(*end, entry) {
+                    // Going backward from before the first element takes nothing.
+                    _ if step < 0 && graph.guards.less(&from_front, 0) => Dim::ZERO,
+                    true => beyond,
+                    false if *ends_are_lengths => {
+                        graph.guards.min(graph.guards.max(&from_front, 0), last) + &ends[entry]
+                    }
+                    false => ends[entry].clone(),
+                };
                 (x, at) = match masked(*shrink, entry) {
                     true => (shapes::pick(graph, x, at, from_front)?, at),
-                    false => (
-                        shapes::slice(graph, x, at, &start, if masked(*end, entry) { &beyond } else { &stop }, step)?,
-                        at + 1,
-                    ),
+                    false => (shapes::slice(graph, x, at, &start, &stop, step)?, at + 1),
                 };
             }
         }

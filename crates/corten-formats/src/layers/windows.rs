@@ -17,6 +17,18 @@ pub fn kernel_first(graph: &mut Graph, weights: Value) -> Result<Value> {
     graph.transpose(weights, &order)
 }
 
+/// The leading axes of weights that are `[kernel.., _, _]`.
+pub fn kernel_of(graph: &Graph, weights: Value) -> Vec<usize> {
+    graph.shape(weights).iter().rev().skip(2).rev().map(|size| graph.guards.pin(size) as usize).collect()
+}
+
+/// The convolution with as many groups as the depth of the weights calls for.
+pub fn grouped_conv(graph: &mut Graph, image: Value, weights: Value, window: Window) -> Result<Value> {
+    let depths = graph.shape(image).last().zip(graph.shape(weights).get(window.kernel.len()));
+    let groups = depths.map_or(0, |(channels, depth)| graph.guards.pin(&(channels / depth)));
+    graph.conv(image, weights, window, groups as usize)
+}
+
 /// The spatial sizes of an image, once `window` is known to be safe to compute with and to have their rank.
 pub fn space(graph: &Graph, image: Value, window: &Window) -> Result<Vec<Dim>> {
     window.check(graph.rank(image))?;

@@ -2,7 +2,7 @@
 
 use std::sync::RwLock;
 
-use corten_ir::{DType, Result, Scalar, Tensor, bail, ensure};
+use corten_ir::{DType, Result, Scalar, Tensor, bail, ensure, fallible};
 use once_cell::race::OnceBox;
 use prost::bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType};
@@ -33,7 +33,7 @@ impl Stored {
         ensure!(len.is_multiple_of(dtype.size()), Model, "a layer of {len} bytes holds no whole number of {dtype}");
         let stored = (0..len / dtype.size()).map(|index| Scalar::load(dtype, &self.bytes, index).float() as f32);
         let spread = |along: f32| self.least * (1.0 - along) + self.most * along;
-        Ok(if dtype.is_float() { stored.collect() } else { stored.map(|step| spread(step / 65535.0)).collect() })
+        fallible::collect(stored.map(|number| if dtype.is_float() { number } else { spread(number / 65535.0) }))
     }
 }
 

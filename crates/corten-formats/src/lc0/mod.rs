@@ -3,6 +3,7 @@
 mod body;
 mod builder;
 mod embedded;
+mod gzip;
 mod header;
 mod heads;
 mod layer;
@@ -11,10 +12,11 @@ mod proto;
 
 use std::io::Read;
 
-use corten_ir::{DType, Extent, Graph, Port, Result, Source, Type, Value, bail, dims, ensure, error};
+use corten_ir::{DType, Extent, Graph, Port, Result, Source, Type, Value, bail, dims, error, limits};
 use flate2::read::MultiGzDecoder;
 use prost::Message;
 
+use crate::protobuf;
 use builder::Builder;
 use embedded::Embedded;
 use header::{Header, Policy};
@@ -28,8 +30,6 @@ pub const PLANES: usize = 112;
 
 /// The first field, which holds the magic number.
 const SIGNATURE: [u8; 5] = [0x0d, 0xc0, 0x01, 0, 0];
-/// Protobuf's own limit.
-const MOST_BYTES: u64 = 1 << 31;
 
 #[derive(Clone, Copy)]
 pub enum Output {
@@ -50,7 +50,8 @@ impl Output {
         }
     }
 
-    fn width(self) -> usize {
+    /// How many numbers it holds for each position.
+    pub fn width(self) -> usize {
         match self {
             Self::Policy => MOVES,
             Self::Value | Self::MovesLeft => 1,
@@ -76,20 +77,17 @@ pub(crate) fn parse(file: &[u8]) -> Result<Option<Lc0>> {
     if file.starts_with(&SIGNATURE) {
         return Lc0::new(file).map(Some);
     }
-    let (mut packed, mut start) = (MultiGzDecoder::new(file), [0; SIGNATURE.len()]);
-    if packed.read_exact(&mut start).is_err() || start != SIGNATURE {
+    let mut start = [0; SIGNATURE.len()];
+    if MultiGzDecoder::new(file).read_exact(&mut start).is_err() || start != SIGNATURE {
         return Ok(None);
     }
-    let mut bytes = start.to_vec();
-    let read = packed.take(MOST_BYTES).read_to_end(&mut bytes);
-    let len =
-        read.map_err(|cause| error!(Model, "the Lc0 file cannot be unpacked ({cause}): was its download complete?"))?;
-    ensure!((len as u64) < MOST_BYTES, Model, "the Lc0 file unpacks to more than 2 GiB");
-    Lc0::new(&bytes).map(Some)
+    Lc0::new(&gzip::unpack(file)?).map(Some)
 }
 
 impl Lc0 {
     fn new(bytes: &[u8]) -> Result<Self> {
+        // The weights hold lists of layers, and so does the policy head that is used.
+        protobuf::limit_fields(bytes, &[10, 45, 3], limits::LC0_FIELDS)?;
         let file = proto::Net::decode(bytes)
             .map_err(|cause| error!(Model, "the Lc0 file is cut short or damaged: {cause}"))?;
         let codes = file.format.codes.unwrap_or_default();

@@ -2,8 +2,9 @@
 
 use corten_ir::Tensor;
 
-use super::wire::{self, DEEPEST, Field, Message};
+use super::wire::{DEEPEST, Message};
 use crate::padding::{FILLER, LENGTH_BYTES, Pieces, wide_length};
+use crate::protobuf::{self, Field};
 
 /// `None` if the file is no protobuf.
 pub(crate) fn align(file: &[u8]) -> Option<Pieces<'_>> {
@@ -14,7 +15,7 @@ pub(crate) fn align(file: &[u8]) -> Option<Pieces<'_>> {
 fn copy<'a>(message: Message, bytes: &'a [u8], depth: usize, to: &mut Pieces<'a>) -> Option<()> {
     let (mut start, mut copied) = (0, 0);
     while start < bytes.len() {
-        let Field { number, key, end, contents } = wire::field(bytes, start)?;
+        let Field { number, key, end, contents } = protobuf::field(bytes, start)?;
         let large = contents.filter(|_| end - start > Tensor::SMALL && depth < DEEPEST);
         if let Some((inner, contents)) = message.field(number).zip(large) {
             to.push(&bytes[copied..start]);

@@ -1,52 +1,10 @@
 //! One use of an operator, as its lowering sees it. An argument may be a tensor in one file and an attribute in another.
 
-use std::cell::RefCell;
-
 use corten_ir::{DType, Dim, Formula, Graph, Math, Result, Scalar, Value, bail, ensure, error};
 
-use super::program::{self, Attribute, Block, Node, Slot};
+use super::program::{self, Attribute, Node, Slot};
+use super::scope::Scope;
 use crate::layers::shapes;
-
-pub struct Scope {
-    /// What each variable holds now: one tensor, or a list of them.
-    variables: RefCell<Vec<Option<Vec<Value>>>>,
-    names: Vec<String>,
-}
-
-impl Scope {
-    pub fn new(names: Vec<String>) -> Self {
-        Self { variables: RefCell::new(vec![None; names.len()]), names }
-    }
-
-    pub fn set(&self, slots: &[Slot], values: Vec<Value>) {
-        let mut variables = self.variables.borrow_mut();
-        match slots {
-            [only] if !values.is_empty() => variables[*only] = Some(values),
-            _ => slots.iter().zip(values).for_each(|(&slot, value)| variables[slot] = Some(vec![value])),
-        }
-    }
-
-    pub fn get(&self, slots: impl IntoIterator<Item = Slot>) -> Result<Vec<Value>> {
-        let variables = self.variables.borrow();
-        let lists: Option<Vec<&[Value]>> = slots.into_iter().map(|slot| variables[slot].as_deref()).collect();
-        lists
-            .map(|lists| lists.concat())
-            .ok_or_else(|| error!(Model, "it needs a value that inference does not compute"))
-    }
-
-    /// Lowers a block, and returns what it yields.
-    pub fn run(&self, graph: &mut Graph, block: &Block, arguments: Vec<Value>) -> Result<Vec<Value>> {
-        self.set(&block.arguments, arguments);
-        for node in &block.nodes {
-            graph.origin = Some(node.origin.clone());
-            let results = (node.operator.lower)(graph, &Call { node, scope: self });
-            let results = results.map_err(|error| error.within(&node.origin))?;
-            node.results.iter().zip(&results).for_each(|(&slot, &value)| graph.name(&self.names[slot], value));
-            self.set(&node.results, results);
-        }
-        self.get(block.yields.iter().copied())
-    }
-}
 
 pub struct Call<'a> {
     pub node: &'a Node,

@@ -6,6 +6,7 @@ mod pdmodel;
 mod pir;
 mod program;
 mod proto;
+mod scope;
 mod weights;
 
 use std::path::Path;
@@ -13,9 +14,9 @@ use std::path::Path;
 use corten_ir::{Graph, Port, Result, Source, Tensor, Value, ensure};
 
 use crate::Neighbours;
-use call::Scope;
 pub use ops::operators;
 use program::Program;
+use scope::Scope;
 pub(crate) use weights::align;
 pub use weights::graph_file;
 

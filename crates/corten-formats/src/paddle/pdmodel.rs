@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::mem::take;
 
-use corten_ir::{Port, Result, Scalar, bail, ensure, error};
+use corten_ir::{Port, Result, Scalar, bail, limits};
 use prost::Message;
 
 use super::program::{self, Attribute, Block, Node, Program, Slot};
 use super::proto;
+use crate::protobuf;
 
 /// The roles of the results that lowerings give, in their order. Other roles serve training.
 const RESULT_ROLES: [&str; 6] = ["Out", "Output", "Y", "Indices", "Index", "NmsRoisNum"];
-const DEEPEST_BLOCK: usize = 32;
 
 /// The first block comes first, and starts with its number, 0, and its parent's, -1.
 pub fn is_pdmodel(file: &[u8]) -> bool {
@@ -20,8 +20,9 @@ pub fn is_pdmodel(file: &[u8]) -> bool {
 }
 
 pub fn read(file: &[u8]) -> Result<Program> {
-    let mut file = proto::Program::decode(file)
-        .map_err(|cause| error!(Model, "the Paddle file is cut short or damaged: {cause}"))?;
+    // Blocks hold variables and operators, and those hold attributes.
+    protobuf::limit_fields(file, &[1, 4], limits::PADDLE_FIELDS)?;
+    let mut file = proto::Program::decode(file).map_err(program::damaged)?;
     let mut reader = Reader::default();
     for variable in file.blocks.iter_mut().flat_map(|block| take(&mut block.variables)) {
         let Some(dense) = variable.content.dense else { continue };
@@ -56,7 +57,7 @@ struct Reader {
 
 impl Reader {
     fn block(&mut self, number: usize, depth: usize) -> Result<Block> {
-        ensure!(depth < DEEPEST_BLOCK, Unsupported, "blocks nested more than {DEEPEST_BLOCK} deep");
+        limits::NESTING.check(depth)?;
         let Some(block) = self.unread.get_mut(number).and_then(Option::take) else {
             bail!(Model, "block {number} is missing, or used twice")
         };
@@ -75,14 +76,14 @@ impl Reader {
     fn port(&mut self, links: &[proto::Link]) -> Result<(Slot, Port)> {
         let name = links.iter().flat_map(|link| &link.variables).next().map_or("", String::as_str);
         let Some(tensor) = self.declared.get(name) else { bail!(Model, "{name:?} is not declared as a tensor") };
-        Ok((self.program.slot(name), program::port(name, program::dtype(tensor.dtype)?, tensor.sizes.iter().copied())))
+        Ok((self.program.slot(name), program::port(name, program::dtype(tensor.dtype)?, tensor.sizes.iter().copied())?))
     }
 
     fn node(&mut self, message: proto::Operator, depth: usize) -> Result<Option<Node>> {
         let proto::Operator { mut inputs, outputs, name, attributes } = message;
         let numbers = attributes.iter().filter_map(|attribute| attribute.block);
         let blocks = numbers.map(|number| self.block(number as usize, depth + 1)).collect::<Result<_>>()?;
-        let Some(operator) = self.program.operator(&name) else { return Ok(None) };
+        let Some(operator) = self.program.operator(&name)? else { return Ok(None) };
 
         let mut settings = HashMap::new();
         for attribute in attributes {

@@ -13,8 +13,12 @@ pub fn is_pir(file: &[u8]) -> bool {
 }
 
 pub fn read(file: &[u8]) -> Result<Program> {
-    let file: Json = serde_json::from_slice(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file))
-        .map_err(|cause| error!(Model, "the Paddle file is cut short or damaged: {cause}"))?;
+    let file: Json = serde_json::from_slice(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file)).map_err(
+        |cause| match cause.to_string().starts_with("recursion limit") {
+            true => error!(Model, "the Paddle file nests its JSON over 128 deep, which is about 18 blocks"),
+            false => program::damaged(cause),
+        },
+    )?;
     let version = file["base_code"]["version"].as_i64().unwrap_or(0);
     ensure!(version <= NEWEST_VERSION, Unsupported, "PIR version {version}; Corten reads up to {NEWEST_VERSION}");
     let mut program = Program::default();
@@ -70,7 +74,7 @@ fn port(program: &mut Program, operator: &Json, side: &str) -> Result<(Slot, Por
         other => bail!(Unsupported, "{name:?} has the type {other:?}"),
     };
     let sizes = items(&declared[1]).iter().map(|size| size.as_i64().unwrap_or(-1));
-    Ok((program.slot(&operator[side][0]["%"]), program::port(name, dtype, sizes)))
+    Ok((program.slot(&operator[side][0]["%"]), program::port(name, dtype, sizes)?))
 }
 
 fn node(program: &mut Program, json: &Json) -> Result<Option<Node>> {
@@ -82,7 +86,7 @@ fn node(program: &mut Program, json: &Json) -> Result<Option<Node>> {
         Some(("1", name) | ("0", name @ "combine")) => name.trim_end_matches('_'),
         _ => text(&json["#"]),
     };
-    let Some(operator) = program.operator(name) else { return Ok(None) };
+    let Some(operator) = program.operator(name)? else { return Ok(None) };
     // The last name takes all further operands. Value 0 is an absent one.
     let names = Vec::from_iter(operator.arguments().map(|(usual, _)| usual));
     let given = items(&json["I"]).iter().zip(names.iter().chain(names.last().into_iter().cycle()));

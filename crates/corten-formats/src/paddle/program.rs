@@ -1,9 +1,10 @@
 //! A model's operators, the same whichever of the two files they came from.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
 use std::sync::Arc;
 
-use corten_ir::{DType, Extent, Port, Result, Scalar, bail};
+use corten_ir::{DType, Error, Extent, Port, Result, Scalar, bail, error, limits};
 
 use super::ops::{self, Operator};
 
@@ -45,6 +46,7 @@ pub struct Program {
     pub parameters: BTreeMap<String, Slot>,
     pub metadata: Vec<(String, String)>,
     pub operators: BTreeMap<String, usize>,
+    operator_count: usize,
     pub lacking: BTreeSet<String>,
 }
 
@@ -64,17 +66,24 @@ impl Program {
     }
 
     /// Counts a use of the operator, and notes it if Corten lacks it.
-    pub fn operator(&mut self, name: &str) -> Option<&'static Operator> {
+    pub fn operator(&mut self, name: &str) -> Result<Option<&'static Operator>> {
+        self.operator_count += 1;
+        limits::OPERATORS.check(self.operator_count)?;
         *self.operators.entry(name.to_owned()).or_default() += 1;
         let operator = ops::find(name);
         self.lacking.extend(operator.is_none().then(|| format!("operator {name}")));
-        operator
+        Ok(operator)
     }
 }
 
-pub fn port(name: &str, dtype: DType, sizes: impl IntoIterator<Item = i64>) -> Port {
+pub fn damaged(cause: impl Display) -> Error {
+    error!(Model, "the Paddle file is cut short or damaged: {cause}")
+}
+
+pub fn port(name: &str, dtype: DType, sizes: impl ExactSizeIterator<Item = i64>) -> Result<Port> {
+    limits::RANK.check(sizes.len())?;
     let extent = |size| usize::try_from(size).map_or(Extent::Unknown, Extent::Fixed);
-    Port::new(name, dtype, Some(sizes.into_iter().map(extent).collect()))
+    Ok(Port::new(name, dtype, Some(sizes.map(extent).collect())))
 }
 
 /// The type with this number in a `.pdmodel` or among the weights.

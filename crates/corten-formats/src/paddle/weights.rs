@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use corten_ir::{DType, Element, Memory, Result, Tensor, bail, ensure, error};
+use corten_ir::{DType, Element, Memory, Result, Tensor, bail, ensure, error, limits};
 use prost::Message;
 
 use super::{program, proto};
 use crate::padding::Pieces;
+use crate::stored;
 
 const EXTENSION: &str = "pdiparams";
 
@@ -44,8 +45,8 @@ pub fn read(file: &Arc<dyn Memory>) -> Result<Vec<Tensor>> {
     while !rest.is_empty() {
         let Stored { dtype, shape, elements, .. } = next(&mut rest)?;
         let offset = file.bytes().len() - rest.len() - elements.len();
-        let tensor = Tensor::from_memory(dtype, &shape, file.clone(), offset)?;
-        tensors.push(if tensor.is_small() { tensor.duplicate()? } else { tensor });
+        limits::OPERATORS.check(tensors.len())?;
+        tensors.push(stored::tensor(dtype, &shape, file, offset)?);
     }
     file.release(0..file.bytes().len());
     Ok(tensors)
@@ -68,6 +69,7 @@ fn next<'a>(rest: &mut &'a [u8]) -> Result<Stored<'a>> {
     let _version = number::<u32>(rest)?;
     let header = number::<u32>(rest).and_then(|len| take(rest, len as usize))?;
     let message = proto::Tensor::decode(header).map_err(|cause| error!(Model, "it is damaged: {cause}"))?;
+    limits::RANK.check(message.sizes.len())?;
     let (dtype, shape) =
         (program::dtype(message.dtype)?, Vec::from_iter(message.sizes.iter().map(|&size| size as usize)));
     Ok(Stored { elements: take(rest, Tensor::byte_len(dtype, &shape)?)?, dtype, shape, header })

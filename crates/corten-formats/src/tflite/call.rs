@@ -1,6 +1,6 @@
 //! What an operator's lowering is given and gives back.
 
-use corten_ir::{Dim, Graph, Result, Value, ensure, error};
+use corten_ir::{DType, Dim, Graph, Math, Result, Value, ensure, error};
 
 use super::model::{Node, Quantization, Spec};
 use super::quantized;
@@ -40,6 +40,23 @@ impl Call<'_> {
         } else {
             graph.cast(stored, graph.dtype(stored).accumulator())
         }
+    }
+
+    /// The `float32` numbers that an input of weights, or `stored` rows of it, stand for. The first dynamic-range files
+    /// call their signed weights `uint8`.
+    pub fn weights(&self, graph: &mut Graph, number: usize, stored: Value) -> Result<Value> {
+        let spec = self.spec(number)?;
+        match &spec.quantization {
+            Some(own) if spec.dtype == DType::U8 && self.output()?.dtype.is_float() => {
+                graph.compute(stored.to(DType::I8).to(DType::F32) * f64::from(own.scale()))
+            }
+            _ => quantized::dequantize(graph, stored, spec),
+        }
+    }
+
+    /// An input that holds one number, whatever its rank.
+    pub fn single(&self, graph: &mut Graph, number: usize) -> Result<Value> {
+        graph.reshape(self.input(number)?, &[])
     }
 
     pub fn spec(&self, number: usize) -> Result<&Spec> {
@@ -96,7 +113,7 @@ impl Call<'_> {
     pub fn state(&self, graph: &mut Graph, number: usize, shape: &[Dim]) -> Result<Value> {
         let spec = self.spec(number)?;
         if spec.variable.is_some_and(|variable| self.scope.variable(variable).is_none()) {
-            return graph.full(corten_ir::DType::F32, shape, 0.0);
+            return graph.full(DType::F32, shape, 0.0);
         }
         let kept = self.real(graph, number)?;
         let fits = graph.guards.equal(graph.count(kept), shape.iter().product::<Dim>());

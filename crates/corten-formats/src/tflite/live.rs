@@ -8,8 +8,9 @@ use corten_ir::{Extent, Graph, Port, Result, Source, Type, Value, dims, ensure, 
 pub use super::model::Quantization;
 use super::model::{Entry, Model, Node, Spec, Subgraph};
 use super::scope::{self, Scope};
-pub use super::tensors::{Description, Level, Sparsity};
-use super::{ops, params, parse};
+pub use super::sparse::{Level, Sparsity};
+pub use super::tensors::Description;
+use super::{ops, params};
 use crate::flatbuffer::Options;
 
 #[derive(Clone)]
@@ -98,7 +99,7 @@ impl Tensors<'_> {
             let outputs: Vec<usize> = node.outputs.iter().map(|&index| self.position(index)).collect::<Result<_>>()?;
             let is_variable = |&position: &usize| self.specs[position].variable.is_some();
             ensure!(!outputs.iter().any(is_variable), Unsupported, "its result is a variable");
-            Ok(Node { operator, origin: parse::origin(operator, &outputs, &self.specs), inputs, outputs, options })
+            Ok(Node::new(operator, inputs, outputs, options, &self.specs))
         };
         parts().map_err(|error: corten_ir::Error| error.within(operator.name))
     }

@@ -6,14 +6,17 @@
 mod call;
 mod exact;
 pub mod live;
+mod metadata;
 pub(crate) mod model;
 mod ops;
 mod params;
 mod parse;
 pub(crate) mod quantized;
 mod scope;
+mod sparse;
 mod tensors;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use corten_ir::{Extent, Graph, Item, Memory, Port, Quantization, Real, Result, Source, Value};
@@ -38,17 +41,17 @@ pub(crate) fn parse(file: &Arc<dyn Memory>) -> Result<Tflite> {
     let model = Arc::new(parse::model(file)?);
     let main = &model.subgraphs[0];
     let named = |positions: &[usize]| {
-        let mut names: Vec<(String, usize)> = Vec::new();
-        for &position in positions {
-            // Tiny models are published with their names stripped.
-            let name = &main.tensors[position].name;
-            let is_distinct = !name.is_empty() && names.iter().all(|(other, _)| other != name);
-            names.push((if is_distinct { name.clone() } else { format!("{name}#{}", names.len()) }, position));
-        }
-        names
+        let names = distinct(positions.iter().map(|&position| &*main.tensors[position].name));
+        names.zip(positions.iter().copied()).collect()
     };
     let entry = Entry { subgraph: 0, inputs: named(&main.inputs), outputs: named(&main.outputs) };
     Ok(Tflite::new(model, entry))
+}
+
+/// An empty or repeated name gets its position appended. Tiny models are published with their names stripped.
+pub(crate) fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = String> {
+    let mut taken = HashSet::from([""]);
+    names.enumerate().map(move |(at, name)| if taken.insert(name) { name.to_owned() } else { format!("{name}#{at}") })
 }
 
 pub(crate) fn port(name: &str, spec: &Spec) -> Port {

@@ -74,6 +74,19 @@ impl Model {
     }
 }
 
+impl Node {
+    pub fn new(
+        operator: &'static Operator,
+        inputs: Vec<Option<usize>>,
+        outputs: Vec<usize>,
+        options: Options,
+        tensors: &[Spec],
+    ) -> Self {
+        let named = |&first: &usize| format!("{} {:?}", operator.name, tensors[first].name).into();
+        Self { operator, origin: outputs.first().map_or_else(|| operator.name.into(), named), inputs, outputs, options }
+    }
+}
+
 impl Quantization {
     pub fn scale(&self) -> f32 {
         self.scales[0]

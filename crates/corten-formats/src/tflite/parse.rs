@@ -1,56 +1,28 @@
 //! Walks a file's tables, checking what they refer to and finding each node's operator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use corten_ir::{DType, Memory, Port, Result, bail, ensure, error};
+use corten_ir::{DType, Memory, Port, Result, bail, ensure, error, limits};
 
 use super::model::{Entry, Model, Node, Spec, Subgraph};
 use super::ops::{self, Operator};
-use super::tensors;
-use crate::flatbuffer::Options;
-use crate::flatbuffer::{self, Table};
+use super::{metadata, tensors};
+use crate::flatbuffer::{File, Options, Table};
 
-pub fn model(file: &Arc<dyn Memory>) -> Result<Model> {
-    let root = Table::root(file.bytes())?;
+pub fn model(memory: &Arc<dyn Memory>) -> Result<Model> {
+    let file = File::new(memory.bytes());
+    let root = file.root()?;
     let version = root.number::<u32>(0)?;
     ensure!(version == 3, Unsupported, "the TFLite file has schema version {version}, and Corten reads version 3");
-    let (buffers, graphs) = (root.tables(4)?, root.tables(2)?);
+    let (tensors, graphs) = (tensors::Reader::new(memory, root.tables(4)?), root.tables(2)?);
     ensure!(!graphs.is_empty(), Model, "the TFLite model has no graph");
-    let mut parser =
-        Parser { file, operators: operators(&root)?, buffers, state: Vec::new(), lacking: BTreeMap::new() };
+    let (lacking, state, resources, node_count) = Default::default();
+    let mut parser = Parser { tensors, operators: operators(&root)?, lacking, state, resources, node_count };
     let subgraphs = graphs.iter().map(|graph| parser.subgraph(graph)).collect::<Result<Vec<_>>>()?;
     let signatures = root.tables(7)?.iter().map(|table| signature(table, &subgraphs)).collect::<Result<_>>()?;
-
-    let mut metadata = vec![("description".to_owned(), root.text(3)?)];
-    for entry in root.tables(6)? {
-        let Some(buffer) = parser.buffers.get(entry.number::<u32>(1)? as usize) else { continue };
-        let bytes = &file.bytes()[tensors::buffer_extent(file.bytes(), buffer)?];
-        if entry.text(0)? == "TFLITE_METADATA" {
-            // It is only advice, so a model whose metadata is damaged still runs.
-            metadata.extend(normalization(bytes).unwrap_or_default());
-        }
-        let text = str::from_utf8(bytes).unwrap_or_default();
-        metadata.push((entry.text(0)?, text.trim_end_matches('\0').to_owned()));
-    }
-    metadata.retain(|(_, text)| !text.is_empty() && !text.contains('\0'));
+    let metadata = metadata::read(&root, &parser.tensors.buffers)?;
     Ok(Model { subgraphs, signatures, state: parser.state, metadata, lacking: parser.lacking })
-}
-
-/// The mean and deviation by which the first input's levels, from 0 to 255, are to be normalised.
-fn normalization(metadata: &[u8]) -> Result<Vec<(String, String)>> {
-    const NORMALIZATION: u8 = 1;
-    let Some(&subgraph) = Table::root(metadata)?.tables(3)?.first() else { return Ok(Vec::new()) };
-    let Some(&input) = subgraph.tables(2)?.first() else { return Ok(Vec::new()) };
-    let mut entries = Vec::new();
-    for unit in input.tables(4)? {
-        let (NORMALIZATION, Some(options)) = (unit.number::<u8>(0)?, unit.table(1)?) else { continue };
-        for (field, key) in ["input_mean", "input_std"].into_iter().enumerate() {
-            let numbers = Vec::from_iter(options.numbers::<f32>(field)?.iter().map(f32::to_string));
-            entries.push((key.to_owned(), numbers.join(",")));
-        }
-    }
-    Ok(entries)
 }
 
 /// The operator for each of the file's codes, or its name if Corten lacks it.
@@ -68,15 +40,10 @@ fn position(index: i32, tensors: &[Spec]) -> Result<usize> {
     position.ok_or_else(|| error!(Model, "there is no tensor {index}"))
 }
 
-fn positions(table: &Table, field: usize, tensors: &[Spec]) -> Result<Vec<usize>> {
-    table.numbers(field)?.into_iter().map(|index| position(index, tensors)).collect()
-}
-
-pub fn origin(operator: &Operator, outputs: &[usize], tensors: &[Spec]) -> Arc<str> {
-    match outputs.first() {
-        Some(&first) => format!("{} {:?}", operator.name, tensors[first].name).into(),
-        None => operator.name.into(),
-    }
+/// Nodes and ports are named after these tensors, so their names are paid for again.
+fn results(table: &Table, field: usize, tensors: &[Spec]) -> Result<Vec<usize>> {
+    let named = |index| position(index, tensors).and_then(|at| table.pay(tensors[at].name.len()).map(|()| at));
+    table.numbers(field)?.into_iter().map(named).collect()
 }
 
 fn signature(table: &Table, subgraphs: &[Subgraph]) -> Result<(String, Entry)> {
@@ -91,11 +58,13 @@ fn signature(table: &Table, subgraphs: &[Subgraph]) -> Result<(String, Entry)> {
 }
 
 struct Parser<'a> {
-    file: &'a Arc<dyn Memory>,
-    buffers: Vec<Table<'a>>,
+    tensors: tensors::Reader<'a>,
     operators: Vec<Result<&'static Operator, String>>,
     lacking: BTreeMap<String, usize>,
     state: Vec<Port>,
+    /// The resource variables, by their container and name.
+    resources: HashMap<[String; 2], usize>,
+    node_count: usize,
 }
 
 impl Parser<'_> {
@@ -103,52 +72,39 @@ impl Parser<'_> {
         let mut tensors = Vec::new();
         for table in graph.tables(0)? {
             let within = |error: corten_ir::Error| error.within(format!("{:?}", table.text(3).unwrap_or_default()));
-            let description = tensors::describe(self.file, &self.buffers, &table).map_err(within)?;
-            let (is_variable, mut spec) = (description.is_variable, description.into_spec().map_err(within)?);
+            let (mut spec, is_variable) = self.tensors.read(&table).map_err(within)?;
             if is_variable {
                 spec.variable = Some(self.new_variable(String::new(), spec.dtype));
             }
             tensors.push(spec);
         }
-        let mut nodes = Vec::new();
-        for table in graph.tables(3)? {
+        let (mut nodes, tables) = (Vec::new(), graph.tables(3)?);
+        self.node_count += tables.len();
+        limits::OPERATORS.check(self.node_count)?;
+        for table in tables {
             let code = table.number::<u32>(0)?;
             match self.operators.get(code as usize) {
-                Some(Ok(operator)) => nodes.push(self.node(operator, &table, &tensors)?),
-                Some(Err(name)) => *self.lacking.entry(name.clone()).or_default() += 1,
+                Some(Ok(operator)) => nodes.push(node(operator, &table, &tensors)?),
+                Some(Err(name)) => {
+                    table.pay(name.len())?;
+                    *self.lacking.entry(name.clone()).or_default() += 1;
+                }
                 None => bail!(Model, "there is no operator {code}"),
             }
         }
         nodes.iter().for_each(|node| self.declare_variable(node, &mut tensors));
-        Ok(Subgraph { inputs: positions(graph, 1, &tensors)?, outputs: positions(graph, 2, &tensors)?, tensors, nodes })
-    }
-
-    fn node(&self, operator: &'static Operator, table: &Table, tensors: &[Spec]) -> Result<Node> {
-        let input = |index: i32| (index != -1).then(|| position(index, tensors)).transpose();
-        let inputs = table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?;
-        let outputs = positions(table, 2, tensors)?;
-        let origin = origin(operator, &outputs, tensors);
-        let options = match table.table(4)?.or(table.table(12)?) {
-            _ if operator.code == ops::CUSTOM => {
-                let bytes = match (table.number::<u64>(9)? as usize, table.number::<u64>(10)? as usize) {
-                    (0 | 1, _) => &self.file.bytes()[table.extent::<u8>(5)?],
-                    (start, len) => flatbuffer::bytes(self.file.bytes(), start, len)?,
-                };
-                Options::of_custom(bytes, operator.fields).map_err(|error| error.within(&origin))?
-            }
-            Some(options) => Options::of_table(options, operator.fields)?,
-            None => Options::default(),
-        };
-        Ok(Node { operator, origin, inputs, outputs, options })
+        Ok(Subgraph { inputs: results(graph, 1, &tensors)?, outputs: results(graph, 2, &tensors)?, tensors, nodes })
     }
 
     /// A resource variable is shared by name among subgraphs, and has the type of what is assigned to it.
     fn declare_variable(&mut self, node: &Node, tensors: &mut [Spec]) {
         match (node.operator.name, &node.inputs[..], &node.outputs[..]) {
             ("VAR_HANDLE", _, &[handle]) => {
-                let name = format!("{}/{}", node.options.text("container"), node.options.text("name"));
-                let known = self.state.iter().position(|port| port.name == name);
-                tensors[handle].variable = Some(known.unwrap_or_else(|| self.new_variable(name, DType::F32)));
+                let key = ["container", "name"].map(|part| node.options.text(part).to_owned());
+                let number =
+                    self.resources.get(&key).copied().unwrap_or_else(|| self.new_variable(key.join("/"), DType::F32));
+                self.resources.insert(key, number);
+                tensors[handle].variable = Some(number);
             }
             ("ASSIGN_VARIABLE", &[Some(handle), Some(value)], _) if let Some(number) = tensors[handle].variable => {
                 self.state[number].dtype = tensors[value].dtype;
@@ -161,4 +117,18 @@ impl Parser<'_> {
         self.state.push(Port { is_optional: true, ..Port::new(name, dtype, None) });
         self.state.len() - 1
     }
+}
+
+fn node(operator: &'static Operator, table: &Table, tensors: &[Spec]) -> Result<Node> {
+    let input = |index: i32| (index != -1).then(|| position(index, tensors)).transpose();
+    let inputs = table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?;
+    let options = match table.table(4)?.or(table.table(12)?) {
+        _ if operator.code == ops::CUSTOM => {
+            let bytes = table.take(table.large_extent(5, [9, 10])?)?;
+            Options::of_custom(bytes, operator.fields).map_err(|error| error.within(operator.name))?
+        }
+        Some(options) => Options::of_table(options, operator.fields)?,
+        None => Options::default(),
+    };
+    Ok(Node::new(operator, inputs, results(table, 2, tensors)?, options, tensors))
 }

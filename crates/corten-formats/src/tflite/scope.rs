@@ -1,16 +1,17 @@
 //! Lowers subgraphs node by node, and keeps track of the variables.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
-use corten_ir::{Dim, Graph, Result, Value, bail, dims, ensure, error};
+use corten_ir::{Dim, Graph, Result, Value, bail, dims, ensure, error, limits};
 
 use super::call::Call;
 use super::model::{Entry, Model, Node, Spec, Subgraph};
-use super::quantized;
+use super::{ops, quantized};
+use crate::lowering::TENSORS_PER_OPERATOR;
 
-/// Loops are unrolled, so one that never ends must be stopped.
-const MOST_LOWERED: usize = 1 << 20;
-const DEEPEST: usize = 32;
+/// What one run of a subgraph has computed, by the tensors' positions.
+type Values = HashMap<usize, Value>;
 
 /// The state of one lowering.
 pub struct Scope<'a> {
@@ -48,7 +49,7 @@ impl<'a> Scope<'a> {
         let subgraph = subgraph.ok_or_else(|| error!(Model, "there is no subgraph {number}"))?;
         let (expected, given) = (subgraph.inputs.len(), inputs.len());
         ensure!(expected == given, Model, "its subgraph takes {expected} inputs, but is given {given}");
-        ensure!(self.depth.get() < DEEPEST, Unsupported, "subgraphs call each other over {DEEPEST} deep");
+        limits::NESTING.check(self.depth.get() + 1)?;
         self.depth.update(|depth| depth + 1);
         let outputs = self.lower(graph, subgraph, (&subgraph.inputs, inputs), &subgraph.outputs);
         self.depth.update(|depth| depth - 1);
@@ -62,25 +63,28 @@ impl<'a> Scope<'a> {
         (given, inputs): (&[usize], &[Value]),
         wanted: &[usize],
     ) -> Result<Vec<Value>> {
-        self.lowered.update(|lowered| lowered + 1 + subgraph.nodes.len());
-        ensure!(
-            self.lowered.get() <= MOST_LOWERED,
-            Unsupported,
-            "the model runs over {MOST_LOWERED} operators in one call"
-        );
-        let mut values = vec![None; subgraph.tensors.len()];
-        given.iter().zip(inputs).for_each(|(&position, &input)| values[position] = Some(input));
+        self.count(given.len() + wanted.len())?;
+        let mut values = HashMap::from_iter(given.iter().copied().zip(inputs.iter().copied()));
         let outer = graph.origin.take();
         for node in &subgraph.nodes {
             graph.origin = Some(node.origin.clone());
             self.lower_node(graph, node, &subgraph.tensors, &mut values).map_err(|error| error.within(&node.origin))?;
         }
         graph.origin = outer;
-        wanted.iter().map(|&position| self.read(graph, &subgraph.tensors[position], values[position])).collect()
+        wanted.iter().map(|&position| self.read(graph, &subgraph.tensors, position, &mut values)).collect()
     }
 
-    fn lower_node(&self, graph: &mut Graph, node: &Node, specs: &[Spec], values: &mut [Option<Value>]) -> Result<()> {
-        let read = |input: &Option<usize>| input.map(|at| self.read(graph, &specs[at], values[at])).transpose();
+    /// Counts an operator or a call. Loops are unrolled, so one that never ends must be stopped.
+    fn count(&self, tensors: usize) -> Result<()> {
+        self.lowered.update(|lowered| lowered + 1 + tensors / TENSORS_PER_OPERATOR);
+        corten_host::tick()?;
+        limits::OPERATORS.check(self.lowered.get())
+    }
+
+    fn lower_node(&self, graph: &mut Graph, node: &Node, specs: &[Spec], values: &mut Values) -> Result<()> {
+        self.count(node.inputs.len() + node.outputs.len())?;
+        ops::check(node, specs)?;
+        let read = |input: &Option<usize>| input.map(|at| self.read(graph, specs, at, values)).transpose();
         let inputs = node.inputs.iter().map(read).collect::<Result<_>>()?;
         let results =
             (node.operator.lowering)(graph, &Call { options: &node.options, scope: self, node, specs, inputs })?;
@@ -94,15 +98,17 @@ impl<'a> Scope<'a> {
         for (&position, result) in node.outputs.iter().zip(results) {
             let (spec, stored) = (&specs[position], quantized::store(graph, result, &specs[position])?);
             graph.name(if spec.name.is_empty() { node.operator.name } else { &spec.name }, stored);
-            values[position] = Some(stored);
+            values.insert(position, stored);
         }
         Ok(())
     }
 
-    fn read(&self, graph: &mut Graph, spec: &Spec, computed: Option<Value>) -> Result<Value> {
-        match (computed.or_else(|| self.variable(spec.variable?)), &spec.contents) {
+    fn read(&self, graph: &mut Graph, specs: &[Spec], position: usize, values: &mut Values) -> Result<Value> {
+        let spec = &specs[position];
+        match (values.get(&position).copied().or_else(|| self.variable(spec.variable?)), &spec.contents) {
             (Some(value), _) => Ok(value),
-            (None, Some(tensor)) => Ok(graph.constant(tensor.clone())),
+            (None, Some(tensor)) if spec.variable.is_some() => Ok(graph.constant(tensor.clone())),
+            (None, Some(tensor)) => Ok(*values.entry(position).or_insert(graph.constant(tensor.clone()))),
             (None, None) if spec.variable.is_some() => {
                 let shape = Vec::from_iter(spec.shape.iter().map(|size| Dim::from(size.unwrap_or(1))));
                 graph.full(spec.dtype, &shape, spec.zero())
@@ -122,8 +128,15 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    /// Whether no variable has been set since the model was loaded or reset.
-    pub fn is_fresh(&self) -> bool {
-        self.variables.borrow().iter().all(Option::is_none)
+    /// Runs a subgraph that gives variables their first values, unless one of those has a value already.
+    pub fn initialize(&self, graph: &mut Graph, number: i64) -> Result<()> {
+        let before = self.variables.borrow().clone();
+        self.count(before.len())?;
+        self.run(graph, number, &[])?;
+        let mut after = self.variables.borrow_mut();
+        if before.iter().zip(&*after).any(|(old, new)| old.is_some() && old != new) {
+            *after = before;
+        }
+        Ok(())
     }
 }

@@ -1,15 +1,15 @@
 //! Reads a tensor's type, quantisation and contents.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use corten_ir::{DType, Memory, Result, Scalar, Strided, Tensor, bail, ensure};
+use corten_ir::{DType, Memory, Result, Scalar, Tensor, bail, ensure, limits};
 
 use super::model::{Quantization, Spec};
-use crate::flatbuffer::{self, Table};
-
-/// A sparse tensor is stored densely, so a small file could otherwise ask for any amount of memory.
-const MOST_SPARSE_ELEMENTS: usize = 1 << 30;
+use super::sparse::{Sparsity, densify, sparsity};
+use crate::flatbuffer::Table;
+use crate::stored;
 
 /// How a tensor's elements lie in the file.
 #[derive(Clone, Copy)]
@@ -50,12 +50,8 @@ fn element_type(code: i8) -> Result<(DType, Storage)> {
     Ok((dtype, Storage::Plain))
 }
 
-/// Where a buffer's bytes lie. Those of a file over 2 GB come after the FlatBuffer.
-pub fn buffer_extent(file: &[u8], buffer: &Table) -> Result<Range<usize>> {
-    match (buffer.number::<u64>(1)? as usize, buffer.number::<u64>(2)? as usize) {
-        (0 | 1, _) => buffer.extent::<u8>(0),
-        (start, len) => flatbuffer::bytes(file, start, len).map(|_| start..start + len),
-    }
+pub fn buffer_extent(buffer: &Table) -> Result<Range<usize>> {
+    buffer.large_extent(0, [1, 2])
 }
 
 /// A tensor as a file or a running interpreter describes it. Nothing here has been checked.
@@ -73,27 +69,53 @@ pub struct Description {
     pub is_variable: bool,
 }
 
-/// A sparse tensor is a tree with one level for each axis, and one more for each axis that is cut into blocks.
-pub struct Sparsity {
-    /// The axis that each level walks.
-    pub order: Vec<usize>,
-    pub blocked: Vec<usize>,
-    pub levels: Vec<Level>,
+/// Reads a file's tensors. Those with the same contents share them.
+pub struct Reader<'a> {
+    file: &'a Arc<dyn Memory>,
+    pub buffers: Vec<Table<'a>>,
+    /// By their place in the file, their type and their sizes.
+    known: HashMap<(Range<usize>, i8, Vec<i32>), Tensor>,
+    densified_bytes: usize,
 }
 
-/// Lists either all positions of its axis, or some for each node of the level above.
-pub struct Level {
-    pub is_dense: bool,
-    pub size: usize,
-    pub segments: Vec<usize>,
-    pub listed: Vec<usize>,
+impl<'a> Reader<'a> {
+    pub fn new(file: &'a Arc<dyn Memory>, buffers: Vec<Table<'a>>) -> Self {
+        Self { file, buffers, known: HashMap::new(), densified_bytes: 0 }
+    }
+
+    /// The tensor, and whether it is a variable.
+    pub fn read(&mut self, table: &Table) -> Result<(Spec, bool)> {
+        let mut description = describe(self.file, &self.buffers, table)?;
+        let (is_variable, is_packed) = (description.is_variable, description.is_packed());
+        let (is_sparse, stored_bytes) = (description.sparsity.is_some(), description.stored.1.len());
+        let key = (description.stored.1.clone(), description.type_code, description.sizes.clone());
+        if let Some(contents) = self.known.get(&key).filter(|_| !is_sparse) {
+            description.stored.1 = 0..0;
+            return Ok((Spec { contents: Some(contents.clone()), ..description.into_spec()? }, is_variable));
+        }
+        let spec = description.into_spec()?;
+        match &spec.contents {
+            Some(dense) if is_sparse => {
+                self.densified_bytes += dense.bytes().len();
+                limits::UNPACKED_BYTES.check(self.densified_bytes)?;
+                table.pay(stored_bytes)?;
+            }
+            Some(contents) => {
+                // Other tensors stay in the file.
+                table.pay(if is_packed || contents.is_small() { stored_bytes } else { 0 })?;
+                self.known.insert(key, contents.clone());
+            }
+            None => {}
+        }
+        Ok((spec, is_variable))
+    }
 }
 
-pub fn describe(file: &Arc<dyn Memory>, buffers: &[Table], tensor: &Table) -> Result<Description> {
+fn describe(file: &Arc<dyn Memory>, buffers: &[Table], tensor: &Table) -> Result<Description> {
     ensure!(tensor.number::<u32>(10)? == 0, Unsupported, "weights in another file are not supported");
     let extent = match tensor.number::<u32>(2)? as usize {
         0 => 0..0,
-        number if let Some(buffer) = buffers.get(number) => buffer_extent(file.bytes(), buffer)?,
+        number if let Some(buffer) = buffers.get(number) => buffer_extent(buffer)?,
         number => bail!(Model, "there is no buffer {number}"),
     };
     let quantization = |table: Table| {
@@ -122,6 +144,7 @@ impl Description {
     pub(super) fn into_spec(self) -> Result<Spec> {
         let Self { name, mut sizes, mut signature, stored: (memory, extent), .. } = self;
         let (dtype, storage) = element_type(self.type_code)?;
+        limits::RANK.check(sizes.len())?;
         if signature.len() != sizes.len() {
             signature = sizes.clone();
         }
@@ -140,8 +163,7 @@ impl Description {
             (None, _) => {
                 let fits = Tensor::byte_len(dtype, &shape).is_ok_and(|needed| needed <= bytes.len());
                 ensure!(fits, Model, "{} bytes do not fill {dtype} {sizes:?}", bytes.len());
-                let mapped = Tensor::from_memory(dtype, &shape, memory.clone(), extent.start)?;
-                Some(if mapped.is_small() { mapped.duplicate()? } else { mapped })
+                Some(stored::tensor(dtype, &shape, &memory, extent.start)?)
             }
         };
         let quantization = self.quantization.filter(|_| !dtype.is_float()).map(|own| checked(own, &shape));
@@ -179,69 +201,4 @@ fn unpack(narrow: DType, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<
     let fits = Tensor::byte_len(dtype, shape).is_ok_and(|count| count.div_ceil(8 / bits) <= bytes.len());
     ensure!(fits, Model, "{} bytes do not fill {narrow} {shape:?}", bytes.len());
     Tensor::from_fn(dtype, shape, |at| Scalar::Int((bytes[at * bits / 8] >> (at * bits % 8)).into()).cast(narrow))
-}
-
-/// A vector of indices, of the width that the field before it names.
-fn indices(level: &Table, field: usize) -> Result<Vec<usize>> {
-    let Some(vector) = level.table(field)? else { return Ok(Vec::new()) };
-    Ok(match level.number::<u8>(field - 1)? {
-        1 => vector.numbers::<u32>(0)?.into_iter().map(|index| index as usize).collect(),
-        2 => vector.numbers::<u16>(0)?.into_iter().map(usize::from).collect(),
-        _ => vector.numbers::<u8>(0)?.into_iter().map(usize::from).collect(),
-    })
-}
-
-fn sparsity(table: &Table) -> Result<Sparsity> {
-    let axes = |field| table.numbers::<u32>(field).map(|axes| axes.into_iter().map(|axis| axis as usize).collect());
-    let level = |level: &Table| {
-        let (is_dense, size) = (level.number::<u8>(0)? == 0, level.number::<u32>(1)? as usize);
-        Ok(Level { is_dense, size, segments: indices(level, 3)?, listed: indices(level, 5)? })
-    };
-    Ok(Sparsity {
-        order: axes(0)?,
-        blocked: axes(1)?,
-        levels: table.tables(2)?.iter().map(level).collect::<Result<_>>()?,
-    })
-}
-
-fn densify(
-    Sparsity { order, blocked, levels }: &Sparsity,
-    dtype: DType,
-    shape: &[usize],
-    values: &[u8],
-) -> Result<Tensor> {
-    let count = Tensor::byte_len(DType::U8, shape)?;
-    ensure!(count <= MOST_SPARSE_ELEMENTS, Unsupported, "a sparse tensor of shape {shape:?} is too large");
-    let damaged = || corten_ir::error!(Model, "its sparse form is damaged");
-    let mut strides: Vec<usize> = Strided::dense(shape).strides.into_iter().map(isize::unsigned_abs).collect();
-    for (number, &axis) in blocked.iter().enumerate() {
-        let level = order.iter().zip(levels).find(|(walked, _)| **walked == shape.len() + number);
-        let block = level.ok_or_else(damaged)?.1.size;
-        strides.push(*strides.get(axis).ok_or_else(damaged)?);
-        strides[axis] = strides[axis].saturating_mul(block);
-    }
-    let mut positions = vec![0usize];
-    for (&axis, &Level { is_dense, size, ref segments, ref listed }) in order.iter().zip(levels) {
-        let stride = *strides.get(axis).ok_or_else(damaged)?;
-        let mut children = Vec::new();
-        for (node, &start) in positions.iter().enumerate() {
-            let child = |index: usize| start.saturating_add(index.saturating_mul(stride));
-            match segments.get(node..node + 2).and_then(|ends| listed.get(ends[0]..ends[1])) {
-                _ if is_dense && children.len() + size <= count => children.extend((0..size).map(child)),
-                Some(own) if children.len() + own.len() <= count => children.extend(own.iter().copied().map(child)),
-                _ => return Err(damaged()),
-            }
-        }
-        positions = children;
-    }
-    let size = dtype.size();
-    if values.len() < positions.len() * size || positions.iter().any(|&position| position >= count) {
-        return Err(damaged());
-    }
-    Tensor::filled(dtype, shape, |bytes| {
-        for (position, value) in positions.into_iter().zip(values.chunks(size)) {
-            bytes[position * size..][..size].copy_from_slice(value);
-        }
-        Ok(())
-    })
 }

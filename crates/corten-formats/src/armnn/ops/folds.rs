@@ -1,12 +1,12 @@
 //! Reductions, norms and the decoding of boxes.
 
-use corten_ir::{Binary, DType, Dim, Graph, Math, Reduction, Result, Unary, Value, Window, bail, ensure};
+use corten_ir::{DType, Graph, Math, Reduction, Result, Unary, Value, bail, ensure};
 
 use super::windows::on_image;
 use super::{Call, LAYOUT, LAYOUT_OR_FIRST};
 use crate::flatbuffer::Field::{self, Byte, Float, Int, Ints};
 use crate::layers::detection;
-use crate::layers::norms::{batch_norm_terms, log_softmax, norm_from};
+use crate::layers::norms::{self, batch_norm_terms, log_softmax, norm_from};
 use crate::layers::shapes::{self, fit};
 use crate::layers::windows::{channels_first, channels_last};
 
@@ -89,21 +89,17 @@ fn l2_norm(graph: &mut Graph, op: &Call) -> Result<Value> {
     graph.compute(x / total.at_least(op.float_or("epsilon", 1e-12)).apply(Unary::Sqrt))
 }
 
-/// Across channels, those are the one spatial axis of a pool.
 fn local_response(graph: &mut Graph, op: &Call, image: Value) -> Result<Value> {
     ensure!(!op.options.flag("contrast"), Unsupported, "normalising by local contrast");
-    let ([batch, height, width, channels], radius) =
-        (shapes::sizes(graph, image)?, op.options.int("size") as u32 as usize / 2);
-    let (shape, mut squares) = (graph.shape(image).to_vec(), graph.compute(image * image)?);
-    if !op.options.flag("within") {
-        squares = graph.reshape(squares, &[batch * height * width, channels, Dim::ONE])?;
-    }
-    let rank = graph.rank(squares) - 2;
-    let padding = vec![Dim::from(radius); rank];
-    let window = Window { before: padding.clone(), after: padding, ..Window::new(&vec![2 * radius + 1; rank]) };
-    let near = graph.pool(Reduction::Sum, squares, window).and_then(|sums| graph.reshape(sums, &shape))?;
-    let [k, alpha, beta] = ["k", "alpha", "beta"].map(|name| op.options.float(name));
-    graph.compute(image * (near * alpha + k).combine(Binary::Pow, -beta))
+    shapes::sizes::<4>(graph, image)?;
+    let (axes, radius) = (if op.options.flag("within") { 1..3 } else { 3..4 }, op.options.int("size") as u32 / 2);
+    norms::local_response(
+        graph,
+        image,
+        axes,
+        radius as usize,
+        ["k", "alpha", "beta"].map(|name| op.options.float(name)),
+    )
 }
 
 /// TFLite's operator, with as many rows as the outputs declare.

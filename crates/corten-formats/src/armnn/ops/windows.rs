@@ -8,7 +8,7 @@ use super::{Call, LAYOUT, LAYOUT_OR_FIRST};
 use crate::flatbuffer::Field::{self, Byte, Int};
 use crate::layers::shapes::{self, join_axes, sizes, transpose_matrices};
 use crate::layers::transposed::conv_transpose;
-use crate::layers::windows::{average_pool, rounded_up, space};
+use crate::layers::windows::{average_pool, grouped_conv, kernel_of, rounded_up, space};
 use crate::tflite::quantized::dequantize;
 
 const PLANE: [Field; 10] = [
@@ -104,22 +104,11 @@ pub(super) fn on_image(
     op.real(graph, 0).and_then(|image| op.on_channels_last(graph, image, |graph, image| work(graph, op, image)))
 }
 
-/// The options `name_d`, `name_h` and `name_w`, or the last `rank` of them.
-fn per_axis(op: &Call, name: &str, rank: usize, default: i64) -> Vec<usize> {
-    let axes = ["d", "h", "w"].into_iter().skip(3usize.saturating_sub(rank));
-    axes.map(|axis| op.options.int_or(&format!("{name}_{axis}"), default) as u32 as usize).collect()
-}
-
 fn window(graph: &Graph, op: &Call, image: Value, kernel: Vec<usize>) -> Result<Window> {
-    let each = |name, default| per_axis(op, name, kernel.len(), default);
+    let each = |name, default| op.options.per_axis(name, kernel.len(), default);
     let [before, after] = ["before", "after"].map(|side| corten_ir::dims(&each(side, 0)));
     let window = Window { strides: each("stride", 0), dilations: each("dilation", 1), before, after, kernel };
     space(graph, image, &window).map(|_| window)
-}
-
-/// The leading axes of `[kernel.., _, _]`.
-fn kernel_of(graph: &Graph, weights: Value) -> Vec<usize> {
-    graph.shape(weights).iter().rev().skip(2).rev().map(|size| graph.guards.pin(size) as usize).collect()
 }
 
 /// The weights as `[kernel.., channels, filters]`. The file has the filters first, and then the image's order.
@@ -139,10 +128,7 @@ fn biased(graph: &mut Graph, op: &Call, sums: Value) -> Result<Value> {
 fn convolve(graph: &mut Graph, op: &Call, weights: Value) -> Result<Value> {
     on_image(graph, op, |graph, op, image| {
         let window = window(graph, op, image, kernel_of(graph, weights))?;
-        let rank = window.kernel.len();
-        ensure!(graph.rank(weights) == rank + 2, Model, "its weights have no channels");
-        let groups = graph.guards.pin(&(&graph.shape(image)[rank + 1] / &graph.shape(weights)[rank]));
-        graph.conv(image, weights, window, groups as usize).and_then(|sums| biased(graph, op, sums))
+        grouped_conv(graph, image, weights, window).and_then(|sums| biased(graph, op, sums))
     })
 }
 
@@ -188,13 +174,13 @@ fn batch_matmul(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn pool(graph: &mut Graph, op: &Call, image: Value) -> Result<Value> {
     let rank = graph.rank(image).saturating_sub(2);
-    let is_global = per_axis(op, "stride", rank, 0).iter().all(|&stride| stride == 0);
+    let is_global = op.options.per_axis("stride", rank, 0).iter().all(|&stride| stride == 0);
     let (round_up, count_padding) = (op.options.flag("round_up"), !op.options.flag("exclude_padding"));
     let fold = |graph: &mut Graph, reduction, x| {
         if is_global {
             return graph.reduce(reduction, x, &Vec::from_iter(1..=rank));
         }
-        let window = window(graph, op, x, per_axis(op, "kernel", rank, 0))?;
+        let window = window(graph, op, x, op.options.per_axis("kernel", rank, 0))?;
         match reduction {
             Reduction::Mean => average_pool(graph, x, window, count_padding, round_up),
             _ => graph.pool(reduction, x, if round_up { rounded_up(graph, &window) } else { window }),

@@ -4,6 +4,7 @@ use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Result, Unary, Value, 
 
 use super::Call;
 use super::activations::of;
+use crate::layers::division::floored_quotient;
 use crate::layers::shapes::{self, transpose_matrices};
 
 operators! {
@@ -24,7 +25,7 @@ operators! {
     "erf" "X" => unary(Unary::Erf),
     "exp" "X" => unary(Unary::Exp),
     "floor" "X" => unary(Unary::Floor),
-    "floor_divide elementwise_floordiv" "X Y" => pair(|x, y| (x - x.combine(Binary::Mod, y)) / y),
+    "floor_divide elementwise_floordiv" "X Y" => floor_divide,
     "greater_equal" "X Y" => pair(|x, y| y.combine(Binary::LessOrEqual, x)),
     "greater_than" "X Y" => pair(|x, y| x.above(y)),
     "increment" "X value|step" => of(|x, op| x + op.float("value", 1.0)),
@@ -83,6 +84,14 @@ fn pair(formula: impl Fn(Value, Value) -> Formula) -> impl Fn(&mut Graph, &Call)
         }
         graph.compute(formula(operands[0], operands[1]))
     }
+}
+
+fn floor_divide(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let dtype = graph.dtype(op.x()?);
+    let quotient = |x: Value, y| {
+        if dtype.is_float() { (x - x.combine(Binary::Mod, y)) / y } else { floored_quotient(x, y, dtype) }
+    };
+    pair(quotient)(graph, op)
 }
 
 fn clip(graph: &mut Graph, op: &Call) -> Result<Value> {

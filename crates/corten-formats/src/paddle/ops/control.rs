@@ -7,9 +7,6 @@ use corten_ir::{Graph, Result, Value, bail};
 use super::Call;
 use crate::layers::searching::{holds, read_size};
 
-/// Unrolling a loop that never ends would fill the memory.
-const MOST_ROUNDS: usize = 10_000;
-
 operators! {
     "conditional_block" "Cond" => |graph, op| {
         if holds(graph, op.input("Cond")?)? { run(graph, op, 0, Vec::new()) } else { Ok(Vec::new()) }
@@ -33,12 +30,9 @@ fn run(graph: &mut Graph, op: &Call, block: usize, arguments: Vec<Value>) -> Res
 
 fn repeat(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let (mut condition, mut carried) = (op.input("Condition")?, op.list("Carried")?);
-    for _ in 0..=MOST_ROUNDS {
-        if !holds(graph, condition)? {
-            return Ok(carried);
-        }
+    while holds(graph, condition)? {
         carried = run(graph, op, 0, carried)?;
         condition = if carried.is_empty() { op.input("Condition")? } else { carried.remove(0) };
     }
-    bail!(Unsupported, "a loop of more than {MOST_ROUNDS} rounds")
+    Ok(carried)
 }

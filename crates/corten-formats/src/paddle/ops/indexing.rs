@@ -1,6 +1,6 @@
 //! Reading and writing parts of a tensor.
 
-use corten_ir::{Dim, Graph, Math, Result, Value, ensure};
+use corten_ir::{Dim, Graph, Math, Result, Value, ensure, limits};
 
 use super::Call;
 use super::constants::literal;
@@ -54,6 +54,7 @@ impl Range {
 
 fn ranges(graph: &mut Graph, op: &Call) -> Result<Vec<Range>> {
     let axes = op.axes(graph, "axes", graph.rank(op.x()?))?;
+    limits::RANK.check(axes.len())?;
     let (starts, ends, steps) = (op.sizes(graph, "starts")?, op.sizes(graph, "ends")?, op.ints(graph, "steps")?);
     ensure!(starts.len() == axes.len() && ends.len() == axes.len(), Model, "its bounds do not fit axes {axes:?}");
     let range = |(number, ((axis, start), mut end)): (usize, ((usize, Dim), Dim))| {

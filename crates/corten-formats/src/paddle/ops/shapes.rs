@@ -1,6 +1,6 @@
 //! Operators that only arrange elements.
 
-use corten_ir::{Dim, Graph, PadMode, Result, Scalar, Value, bail, ensure};
+use corten_ir::{Dim, Graph, PadMode, Result, Scalar, Value, bail, limits};
 
 use super::Call;
 use super::windows::on_channels_last;
@@ -40,7 +40,9 @@ operators! {
     "unbind unstack" "X" => |graph, op| {
         let x = op.x()?;
         let axis = op.axis(graph, 0, graph.rank(x))?;
-        (0..graph.guards.pin(&graph.shape(x)[axis])).map(|at| pick(graph, x, axis, at)).collect::<Result<Vec<_>>>()
+        let count = graph.guards.pin(&graph.shape(x)[axis]);
+        limits::SIZES.check(count)?;
+        (0..count).map(|at| pick(graph, x, axis, at)).collect::<Result<Vec<_>>>()
     },
     "unsqueeze unsqueeze2" "X axes|AxesTensorList|AxesTensor" => |graph, op| {
         let insert = |graph: &mut Graph, x, axis| graph.unsqueeze(x, shapes::axis(axis, graph.rank(x) + 1)?);
@@ -126,11 +128,7 @@ fn split(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let whole = graph.shape(x)[axis].clone();
     if sections.is_empty() {
         let count = op.count(graph, "num")?;
-        ensure!(
-            !graph.guards.less(graph.guards.max(&whole, 1 << 10), count),
-            Model,
-            "cannot split {whole:?} by {count}"
-        );
+        limits::SIZES.check(count)?;
         sections = vec![&whole / count; count];
     }
     if let Some(open) = sections.iter().position(|size| graph.guards.less(size, 0)) {

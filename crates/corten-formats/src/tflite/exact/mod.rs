@@ -2,7 +2,7 @@
 
 mod fixed_point;
 
-use corten_ir::{Binary, DType, Formula, Graph, Math, Reduction, Result, Tensor, Unary, Value, ensure};
+use corten_ir::{Binary, DType, Formula, Graph, Math, Reduction, Result, Tensor, Unary, Value, ensure, limits};
 use fixed_point::{INT32_MAX, Multiplier, halve, halved, multiply, product};
 pub use fixed_point::{Rounding, rescale};
 
@@ -57,6 +57,12 @@ pub fn add(graph: &mut Graph, op: &Call, combine: Binary) -> Result<Value> {
     let (total, output) = (graph.binary(combine, a, b)?, f64::from(op.output_quantization()?.scale()));
     let steps = rescale(graph, total, &[common / (headroom as f64 * output)], Rounding::Twice)?;
     finish(graph, op, steps, fused_range(op))
+}
+
+/// An input as comparisons see it: to eight bits after the point.
+pub fn compared(graph: &mut Graph, op: &Call, number: usize) -> Result<Value> {
+    let fine = centered(graph, op, number).and_then(|x| graph.compute(x * 256))?;
+    rescale(graph, fine, &[op.quantization(number)?.scale().into()], Rounding::Twice)
 }
 
 /// The product of the first two inputs, in steps of the output.
@@ -149,6 +155,7 @@ pub fn resize_bilinear(graph: &mut Graph, op: &Call, size: [usize; 2]) -> Result
     let (x, dtype) = (op.input(0)?, op.spec(0)?.dtype);
     let [_, height, width, _] = sizes(graph, x)?.map(|size| graph.guards.pin(&size) as usize);
     ensure!(![height, width, size[0], size[1]].contains(&0), Model, "cannot resize an empty image");
+    limits::RESIZED_AXIS.check(size[0].max(size[1]))?;
     let real = if dtype == DType::U8 { DType::F32 } else { DType::F64 };
     let mut taps = |axis: usize, from: usize, to: usize| {
         let corner = usize::from(op.options.flag("align_corners") && to > 1);

@@ -1,14 +1,15 @@
 //! Activations, whether fused into another operator or alone, and norms.
 
-use corten_ir::{Binary, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, Window, ensure};
+use corten_ir::{Formula, Graph, Math, Reduction, Result, Unary, Value, ensure};
 
 use super::Call;
 use super::Field::{self, Byte, Float, Int};
 use super::arithmetic::unary;
-use crate::layers::{activations, shapes};
+use crate::layers::{activations, norms, shapes};
 use crate::tflite::exact;
 
 pub const FUSED: [Field; 1] = [Byte("activation")];
+pub const RELU6: i64 = 3;
 
 operators! {
     19 "RELU" => clamp([0.0, f64::INFINITY]),
@@ -23,8 +24,8 @@ operators! {
     117 "HARD_SWISH" => hard_swish,
     150 "GELU" [Byte("approximate")] => gelu,
     25 "SOFTMAX" [Float("beta")] => softmax,
-    50 "LOG_SOFTMAX" => log_softmax,
-    11 "L2_NORMALIZATION" => l2_normalize,
+    50 "LOG_SOFTMAX" => |graph, op| rows(graph, op).and_then(|(x, axis)| norms::log_softmax(graph, x, axis)),
+    11 "L2_NORMALIZATION" FUSED => l2_normalize,
     13 "LOCAL_RESPONSE_NORMALIZATION" [Int("radius"), Float("bias"), Float("alpha"), Float("beta")] => local_response,
 }
 
@@ -33,7 +34,7 @@ pub fn fused_range(op: &Call) -> [f64; 2] {
     match op.options.int("activation") {
         1 => [0.0, f64::INFINITY],
         2 => [-1.0, 1.0],
-        3 => [0.0, 6.0],
+        RELU6 => [0.0, 6.0],
         _ => [f64::NEG_INFINITY, f64::INFINITY],
     }
 }
@@ -45,7 +46,7 @@ fn within(x: impl Into<Formula>, [low, high]: [f64; 2]) -> Formula {
 
 /// The operator's fused activation of `x`.
 pub fn fused(op: &Call, x: impl Into<Formula>) -> Formula {
-    if op.options.int("activation") == 4 { x.into().apply(Unary::Tanh) } else { within(x, fused_range(op)) }
+    within(x, fused_range(op))
 }
 
 fn clamp(range: [f64; 2]) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
@@ -90,28 +91,20 @@ fn softmax(graph: &mut Graph, op: &Call) -> Result<Value> {
     graph.compute(x * op.options.float("beta")).and_then(|x| graph.softmax(x, axis))
 }
 
-fn log_softmax(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (x, axis) = rows(graph, op)?;
-    let shifted = graph.reduce(Reduction::Max, x, &[axis]).and_then(|peak| graph.compute(x - peak))?;
-    let total = graph.unary(Unary::Exp, shifted).and_then(|powers| graph.reduce(Reduction::Sum, powers, &[axis]))?;
-    graph.compute(shifted - total.apply(Unary::Log))
-}
-
 fn l2_normalize(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (x, axis) = rows(graph, op)?;
     let total = graph.compute(x * x).and_then(|squares| graph.reduce(Reduction::Sum, squares, &[axis]))?;
-    graph.compute(x / total.apply(Unary::Sqrt).at_least(1e-6))
+    graph.compute(fused(op, x / total.apply(Unary::Sqrt).at_least(1e-6)))
 }
 
 fn local_response(graph: &mut Graph, op: &Call) -> Result<Value> {
     let ((x, axis), radius) = (rows(graph, op)?, op.options.int("radius"));
     ensure!(radius >= 0, Model, "its radius is negative");
-    let shape = graph.shape(x).to_vec();
-    let lines = [shape[..axis].iter().product(), shape[axis].clone(), Dim::ONE];
-    let squares = graph.compute(x * x).and_then(|squares| graph.reshape(squares, &lines))?;
-    let window =
-        Window { before: vec![radius.into()], after: vec![radius.into()], ..Window::new(&[2 * radius as usize + 1]) };
-    let near = graph.pool(Reduction::Sum, squares, window).and_then(|sums| graph.reshape(sums, &shape))?;
-    let [bias, alpha, beta] = ["bias", "alpha", "beta"].map(|name| op.options.float(name));
-    graph.compute(x * (near * alpha + bias).combine(Binary::Pow, -beta))
+    norms::local_response(
+        graph,
+        x,
+        axis..axis + 1,
+        radius as usize,
+        ["bias", "alpha", "beta"].map(|name| op.options.float(name)),
+    )
 }

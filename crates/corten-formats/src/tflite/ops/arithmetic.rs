@@ -1,14 +1,16 @@
-//! Elementwise arithmetic, comparisons and conversions.
+//! Elementwise arithmetic and comparisons.
 
 use std::f64::consts::PI;
 
-use corten_ir::{Binary, DType, Formula, Graph, Math, Result, Unary, Value, ensure};
+use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Result, Unary, Value};
 
 use super::Call;
-use super::Field::{Byte, Float, Floats, Int};
+use super::Field::Floats;
 use super::activations::{FUSED, fused};
+use super::conversions::complex_parts;
+use crate::layers::division::floored_quotient;
 use crate::layers::shapes;
-use crate::tflite::{exact, quantized};
+use crate::tflite::exact;
 
 operators! {
     0 "ADD" FUSED => arithmetic(Binary::Add),
@@ -36,29 +38,20 @@ operators! {
     75 "SQRT" => unary(|x| x.apply(Unary::Sqrt)),
     76 "RSQRT" => unary(|x| 1.0 / x.apply(Unary::Sqrt)),
     92 "SQUARE" => unary(|x| x * x),
-    71 "EQUAL" => binary(|a, b| a.equals(b)),
-    72 "NOT_EQUAL" => binary(|a, b| !a.equals(b)),
-    58 "LESS" => binary(|a, b| a.below(b)),
-    63 "LESS_EQUAL" => binary(|a, b| a.combine(Binary::LessOrEqual, b)),
-    61 "GREATER" => binary(|a, b| a.above(b)),
-    62 "GREATER_EQUAL" => binary(|a, b| b.combine(Binary::LessOrEqual, a)),
+    71 "EQUAL" => comparison(|a, b| a.equals(b)),
+    72 "NOT_EQUAL" => comparison(|a, b| !a.equals(b)),
+    58 "LESS" => comparison(|a, b| a.below(b)),
+    63 "LESS_EQUAL" => comparison(|a, b| a.combine(Binary::LessOrEqual, b)),
+    61 "GREATER" => comparison(|a, b| a.above(b)),
+    62 "GREATER_EQUAL" => comparison(|a, b| b.combine(Binary::LessOrEqual, a)),
     86 "LOGICAL_AND" => stored(Binary::And),
     84 "LOGICAL_OR" => stored(Binary::Or),
     87 "LOGICAL_NOT" => unary(|x| !x),
     160 "BITWISE_XOR" => stored(Binary::Xor),
-    161 "RIGHT_SHIFT" => stored(Binary::ShiftRight),
+    161 "RIGHT_SHIFT" => shift_right,
     64 "SELECT" => select_rows,
-    123 "SELECT_V2" => |graph, op| graph.select(op.input(0)?, op.input(1)?, op.input(2)?),
+    123 "SELECT_V2" => |graph, op| select(graph, op, op.input(0)?),
     147 "BUCKETIZE" [Floats("boundaries")] => bucketize,
-    53 "CAST" => cast,
-    114 "QUANTIZE" => quantize,
-    6 "DEQUANTIZE" => |graph, op| quantized::dequantize(graph, op.input(0)?, op.spec(0)?),
-    80 "FAKE_QUANT" [Float("min"), Float("max"), Int("bits"), Byte("narrow")] => fake_quantize,
-    // Sparse tensors are made dense as the file is parsed.
-    124 "DENSIFY" => |_, op| op.input(0),
-    134 "REAL" => |graph, op| Ok(complex_parts(graph, op)?[0]),
-    133 "IMAG" => |graph, op| Ok(complex_parts(graph, op)?[1]),
-    135 "COMPLEX_ABS" => |graph, op| complex_parts(graph, op).and_then(|[a, b]| graph.compute((a * a + b * b).apply(Unary::Sqrt))),
 }
 
 pub fn unary(formula: impl Fn(Value) -> Formula) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
@@ -72,9 +65,24 @@ fn binary(formula: impl Fn(Value, Value) -> Formula) -> impl Fn(&mut Graph, &Cal
     }
 }
 
+fn comparison(formula: impl Fn(Value, Value) -> Formula) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
+    move |graph, op| {
+        if !(graph.is_bit_exact && op.spec(0)?.is_quantized() && op.spec(0)?.dtype.is_byte()) {
+            return binary(&formula)(graph, op);
+        }
+        let (a, b) = (exact::compared(graph, op, 0)?, exact::compared(graph, op, 1)?);
+        graph.compute(formula(a, b))
+    }
+}
+
 fn arithmetic(combine: Binary) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
     move |graph, op| match combine {
         Binary::Add | Binary::Sub if op.is_exact(graph, 0)? => exact::add(graph, op, combine),
+        Binary::Mul if op.spec(0)?.is_complex => {
+            let ([a, b], [c, d]) = (complex_parts(graph, op.input(0)?)?, complex_parts(graph, op.input(1)?)?);
+            let parts = [graph.compute(a * c - b * d)?, graph.compute(a * d + b * c)?];
+            shapes::stack(graph, &parts, graph.rank(parts[0]))
+        }
         Binary::Mul if op.is_exact(graph, 0)? => exact::mul(graph, op),
         _ => binary(|a, b| a.combine(combine, b))(graph, op),
     }
@@ -93,13 +101,28 @@ fn floor_div(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (a, b) = (op.input(0)?, op.input(1)?);
     match graph.dtype(a).is_float() {
         true => graph.compute((a.to(DType::F64) / b.to(DType::F64)).apply(Unary::Floor).to(graph.dtype(a))),
-        false => graph.compute((a - a.combine(Binary::Mod, b)) / b),
+        false => graph.compute(floored_quotient(a, b, graph.dtype(a))),
     }
 }
 
+fn shift_right(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, bits) = (op.input(0)?, op.input(1)?);
+    graph.compute(x.combine(Binary::ShiftRight, bits.at_least(0).at_most(graph.dtype(x).bits() as i64 - 1)))
+}
+
+/// As C's, down to the signs of zeros and infinities.
 fn atan2(y: Value, x: Value) -> Formula {
-    let angle = (y.equals(0.0) & x.equals(0.0)).pick(y, (y / x).apply(Unary::Atan));
-    x.below(0.0).pick(y.below(0.0).pick(angle.clone() - PI, angle.clone() + PI), angle)
+    let is_negative = |x: Value| (x + 1.0 / x).below(0.0);
+    let slope = y.apply(Unary::Abs).equals(x.apply(Unary::Abs)).pick(y.apply(Unary::Sign), y / x).apply(Unary::Abs);
+    let angle = is_negative(x).pick(PI - slope.clone().apply(Unary::Atan), slope.apply(Unary::Atan));
+    is_negative(y).pick(-angle.clone(), angle)
+}
+
+/// Of single numbers, the result has the shape that the file declares.
+fn select(graph: &mut Graph, op: &Call, condition: Value) -> Result<Value> {
+    let (picked, declared) = (graph.select(condition, op.input(1)?, op.input(2)?)?, &op.output()?.shape);
+    let is_single = graph.count(picked).is(1) && declared.iter().all(|&size| size == Some(1));
+    if is_single { graph.reshape(picked, &vec![Dim::ONE; declared.len()]) } else { Ok(picked) }
 }
 
 /// A condition of lower rank picks whole rows.
@@ -108,7 +131,7 @@ fn select_rows(graph: &mut Graph, op: &Call) -> Result<Value> {
     if graph.rank(condition) == 1 && rank > 1 {
         condition = shapes::along_axis(graph, condition, 0, rank)?;
     }
-    graph.select(condition, op.input(1)?, op.input(2)?)
+    select(graph, op, condition)
 }
 
 fn bucketize(graph: &mut Graph, op: &Call) -> Result<Value> {
@@ -116,45 +139,4 @@ fn bucketize(graph: &mut Graph, op: &Call) -> Result<Value> {
     let none = graph.full_like(DType::I32, x, 0i64)?;
     let mut boundaries = op.options.floats("boundaries").iter();
     boundaries.try_fold(none, |passed, &boundary| graph.compute(passed + (!x.below(boundary)).to(DType::I32)))
-}
-
-fn cast(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (from, to) = (op.spec(0)?, op.output()?);
-    let x = match (from.is_complex, to.is_complex) {
-        (true, false) => complex_parts(graph, op)?[0],
-        (false, true) => {
-            let (x, rank) = (op.input(0)?, graph.rank(op.input(0)?));
-            graph.unsqueeze(x, rank).and_then(|real| shapes::fit(graph, real, rank, 2, 0.0))?
-        }
-        _ => op.input(0)?,
-    };
-    graph.cast(x, to.dtype)
-}
-
-fn quantize(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let spec = op.spec(0)?;
-    if graph.is_bit_exact && spec.quantization.is_some() {
-        return exact::requantize(graph, op, [f64::NEG_INFINITY, f64::INFINITY]);
-    }
-    op.output_quantization()?;
-    quantized::dequantize(graph, op.input(0)?, spec)
-}
-
-fn fake_quantize(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (x, bits) = (op.input(0)?, op.options.int("bits"));
-    ensure!((2..=16).contains(&bits), Model, "it has {bits} bits");
-    let steps = ((1 << bits) - 1 - op.options.int("narrow")) as f32;
-    let [least, most] = ["min", "max"].map(|name| op.options.float(name) as f32);
-    let scale = (most - least) / steps;
-    // The range moves so that it holds zero exactly.
-    let zero = (-least / scale).clamp(0.0, steps).round();
-    let [least, most, scale] = [-zero * scale, (steps - zero) * scale, scale].map(f64::from);
-    let whole = quantized::round(graph, (x.at_least(least).at_most(most) - least) / scale)?;
-    graph.compute(whole * scale + least)
-}
-
-fn complex_parts(graph: &mut Graph, op: &Call) -> Result<[Value; 2]> {
-    let x = op.input(0)?;
-    let axis = shapes::axis(-1, graph.rank(x))?;
-    Ok([shapes::pick(graph, x, axis, 0)?, shapes::pick(graph, x, axis, 1)?])
 }

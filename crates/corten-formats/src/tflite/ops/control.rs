@@ -4,20 +4,16 @@ use corten_ir::{DType, Graph, Result, Value, ensure, error};
 
 use super::Call;
 use super::Field::{Int, Text, Unused};
-use crate::layers::searching::read_size;
+use crate::layers::searching::holds;
 
 operators! {
     118 "IF" [Int("then"), Int("else")] => branch,
     119 "WHILE" [Int("condition"), Int("body")] => repeat,
     206 "STABLEHLO_COMPOSITE" [Unused, Int("body")] => |graph, op| op.scope.run(graph, op.options.int("body"), &op.variadic(0)?),
-    129 "CALL_ONCE" [Int("body")] => initialize,
+    129 "CALL_ONCE" [Int("body")] => |graph, op| op.scope.initialize(graph, op.options.int("body")).map(|()| Vec::<Value>::new()),
     142 "VAR_HANDLE" [Text("container"), Text("name")] => handle,
     143 "READ_VARIABLE" => read,
     144 "ASSIGN_VARIABLE" => assign,
-}
-
-fn holds(graph: &mut Graph, condition: Value) -> Result<bool> {
-    read_size(graph, condition).map(|truth| !graph.guards.equal(truth, 0))
 }
 
 fn branch(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
@@ -35,11 +31,6 @@ fn repeat(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
         }
         carried = op.scope.run(graph, op.options.int("body"), &carried)?;
     }
-}
-
-/// Its subgraph gives the variables their first values.
-fn initialize(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
-    if op.scope.is_fresh() { op.scope.run(graph, op.options.int("body"), &[]) } else { Ok(Vec::new()) }
 }
 
 fn handle(graph: &mut Graph, op: &Call) -> Result<Value> {

@@ -1,13 +1,12 @@
 //! Operators that read or write where other tensors point.
 
-use corten_ir::{Binary, DType, Dim, Graph, Math, Reduction, Result, Value, ensure};
+use corten_ir::{Binary, DType, Dim, Graph, Math, Reduction, Result, Tensor, Value, ensure};
 
 use super::Call;
 use super::Field::Int;
 use crate::layers::indexing::{self, coordinates};
 use crate::layers::searching::{self, read_size};
 use crate::layers::shapes::{self, along_axis, axis, flat};
-use crate::tflite::quantized;
 
 operators! {
     36 "GATHER" [Int("axis"), Int("batch")] => gather,
@@ -52,12 +51,12 @@ fn embed(graph: &mut Graph, op: &Call) -> Result<Value> {
     match &spec.quantization {
         _ if !op.output()?.dtype.is_float() => Ok(rows),
         Some(own) if own.scales.len() > 1 && own.axis == 0 => {
-            let scales = graph.constant(corten_ir::Tensor::new(&[own.scales.len()], own.scales.clone())?);
+            let scales = graph.constant(Tensor::new(&[own.scales.len()], own.scales.clone())?);
             let scales =
                 graph.gather(scales, indices, 0).and_then(|picked| along_axis(graph, picked, 0, graph.rank(rows)))?;
-            graph.compute(rows.to(DType::F32) * scales)
+            graph.compute(rows.to(DType::I8).to(DType::F32) * scales)
         }
-        _ => quantized::dequantize(graph, rows, spec),
+        _ => op.weights(graph, 1, rows),
     }
 }
 
@@ -71,7 +70,7 @@ fn sparse_to_dense(graph: &mut Graph, op: &Call) -> Result<Value> {
     let shape = op.sizes(graph, 1)?;
     let indices = shapes::reshape(graph, op.input(0)?, vec![(-1).into(), shape.len().into()])?;
     let values = graph.broadcast(op.input(2)?, &[graph.shape(indices)[0].clone()])?;
-    let default = graph.broadcast(op.input(3)?, &shape)?;
+    let default = op.single(graph, 3).and_then(|default| graph.broadcast(default, &shape))?;
     indexing::scatter_nd(graph, [default, indices, values], None)
 }
 
@@ -96,8 +95,8 @@ fn one_hot(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (indices, rank) = (op.input(0)?, graph.rank(op.input(0)?) + 1);
     let (along, classes) = (axis(op.options.int("axis"), rank)?, read_size(graph, op.input(1)?)?);
     let classes = graph.iota(classes).and_then(|classes| along_axis(graph, classes, along, rank))?;
-    let indices = graph.unsqueeze(indices, along)?;
-    graph.compute(indices.to(DType::I64).equals(classes).pick(op.input(2)?, op.input(3)?))
+    let (indices, on, off) = (graph.unsqueeze(indices, along)?, op.single(graph, 2)?, op.single(graph, 3)?);
+    graph.compute(indices.to(DType::I64).equals(classes).pick(on, off))
 }
 
 fn unique(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {

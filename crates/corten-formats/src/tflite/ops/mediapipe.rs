@@ -3,7 +3,7 @@
 use corten_ir::{DType, Dim, Formula, Graph, Math, PadMode, Reduction, Result, Tensor, Unary, Value, ensure};
 
 use super::Field::{self, Int};
-use super::windows::{padded, per_axis, unpadded};
+use super::windows::{padded, unpadded};
 use super::{CUSTOM, Call, products};
 use crate::layers::blocks::depth_to_space;
 use crate::layers::sampling::{self, Beyond, Interpolation};
@@ -27,7 +27,8 @@ fn is_valid(op: &Call) -> bool {
 
 fn conv_transpose(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (image, weights) = (op.input(0)?, graph.transpose(op.input(1)?, &[1, 2, 3, 0])?);
-    let (inputs, kernel, strides) = (sizes::<4>(graph, image)?, sizes::<4>(graph, weights)?, per_axis(op, "stride", 2));
+    let (inputs, kernel, strides) =
+        (sizes::<4>(graph, image)?, sizes::<4>(graph, weights)?, op.options.per_axis("stride", 2, 1));
     let last_step = |axis: usize| if is_valid(op) { kernel[axis].clone() } else { strides[axis].into() };
     let space = [0, 1].map(|axis| (&inputs[axis + 1] - 1) * strides[axis] + last_step(axis));
     products::upconvolve(graph, op, [image, weights], op.optional(2), (&space, is_valid(op)))
@@ -36,15 +37,15 @@ fn conv_transpose(graph: &mut Graph, op: &Call) -> Result<Value> {
 /// Each window's maximum, and its row-major position within the window.
 fn pool_with_positions(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let image = op.input(0)?;
-    let window = padded(graph, image, unpadded(op, &per_axis(op, "kernel", 2)), is_valid(op))?;
+    let window = padded(graph, image, unpadded(op, &op.options.per_axis("kernel", 2, 1)), is_valid(op))?;
     let patches = windows::patches(graph, image, &window, PadMode::Constant(f64::NEG_INFINITY.into()))?;
     let positions = shapes::join_axes(graph, patches, 3).and_then(|taps| graph.top(taps, 3, 1, true))?;
     Ok(vec![graph.pool(Reduction::Max, image, window)?, graph.squeeze(positions, &[3])?])
 }
 
 fn unpool(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let kernel = per_axis(op, "kernel", 2);
-    let tiles = kernel == per_axis(op, "stride", 2) && kernel.iter().all(|size| (1..1 << 15).contains(size));
+    let kernel = op.options.per_axis("kernel", 2, 1);
+    let tiles = kernel == op.options.per_axis("stride", 2, 1) && kernel.iter().all(|size| (1..1 << 15).contains(size));
     ensure!(tiles, Unsupported, "its windows must be as large as their strides");
     let (values, positions) = (graph.unsqueeze(op.input(0)?, 3)?, graph.unsqueeze(op.input(1)?, 3)?);
     let taps = graph.iota(kernel[0] * kernel[1]).and_then(|taps| graph.unsqueeze(taps, 1))?;

@@ -17,6 +17,7 @@ macro_rules! operators {
 pub(super) mod activations;
 mod arithmetic;
 mod control;
+mod conversions;
 mod detection;
 mod indexing;
 mod mediapipe;
@@ -26,9 +27,10 @@ mod reductions;
 mod shapes;
 mod windows;
 
-use corten_ir::{Graph, Result, Value};
+use corten_ir::{Graph, Result, Value, ensure};
 
 use super::call::Call;
+use super::model::{Node, Spec};
 use crate::flatbuffer::Field;
 
 /// The code of the operators that go by their names.
@@ -44,6 +46,7 @@ pub struct Operator {
 
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic and logic", arithmetic::OPERATORS),
+    ("Conversions", conversions::OPERATORS),
     ("Activations and norms", activations::OPERATORS),
     ("Shapes", shapes::OPERATORS),
     ("Indexing", indexing::OPERATORS),
@@ -72,6 +75,7 @@ pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
             33 => "EMBEDDING_LOOKUP_SPARSE".into(),
             46 => "BIDIRECTIONAL_SEQUENCE_RNN".into(),
             146 | 148 | 149 => "the random operators".into(),
+            203 => "DILATE".into(),
             162..=209 => format!("StableHLO's builtin {code}"),
             _ => format!("builtin {code}"),
         }
@@ -81,6 +85,25 @@ pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
 /// Whether an operator calls another subgraph, or shares a resource with one.
 pub fn reaches_other_subgraphs(operator: &Operator) -> bool {
     control::OPERATORS.iter().any(|own| own.code == operator.code)
+}
+
+/// Besides control flow, these know that a complex tensor has one more axis than the file says, or need not.
+const TAKE_COMPLEX: &str = "ADD SUB MUL NEG CAST REAL IMAG COMPLEX_ABS SHAPE RANK ZEROS_LIKE FILL RESHAPE SQUEEZE \
+    EXPAND_DIMS TRANSPOSE CONCATENATION PACK UNPACK SPLIT SPLIT_V SLICE STRIDED_SLICE REVERSE_V2 PAD MIRROR_PAD TILE \
+    BROADCAST_TO GATHER_ND";
+
+/// Refuses what a node's lowering would otherwise misread.
+pub fn check(Node { operator, inputs, options, .. }: &Node, specs: &[Spec]) -> Result<()> {
+    if inputs.iter().flatten().any(|&input| specs[input].is_complex) {
+        let is_taken = reaches_other_subgraphs(operator) || TAKE_COMPLEX.split(' ').any(|name| name == operator.name);
+        ensure!(is_taken, Unsupported, "it does not take complex numbers");
+    }
+    // Outside recurrent layers, LiteRT's kernels refuse all but the limits, or leave them out against the schema.
+    let (activation, is_recurrent) =
+        (options.int("activation"), recurrent::OPERATORS.iter().any(|own| own.code == operator.code));
+    let last = if is_recurrent { recurrent::SIGN_BIT } else { activations::RELU6 };
+    ensure!((0..=last).contains(&activation), Unsupported, "it cannot have the fused activation {activation}");
+    Ok(())
 }
 
 /// Every operator that Corten lowers, with its family.

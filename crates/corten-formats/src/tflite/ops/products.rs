@@ -7,7 +7,8 @@ use super::Field::{self, Byte, Int, Unused};
 use super::activations::fused;
 use super::windows::{padded, unpadded};
 use crate::layers::shapes::{self, sizes, transpose_matrices};
-use crate::layers::{transposed, windows};
+use crate::layers::transposed;
+use crate::layers::windows::{self, kernel_of};
 use crate::tflite::exact::{self, Rounding};
 use crate::tflite::quantized;
 
@@ -49,7 +50,8 @@ fn weighted(
     layer: Layer,
     product: impl Fn(&mut Graph, Value, Value, Option<Value>) -> Result<Value>,
 ) -> Result<Value> {
-    let (x, weights, mut bias) = (op.spec(layer.x)?, op.spec(1)?, op.optional(layer.bias));
+    let (x, weights) = (op.spec(layer.x)?, op.spec(1)?);
+    let mut bias = op.optional(layer.bias).map(|bias| shapes::flat(graph, bias)).transpose()?;
     if op.is_exact(graph, layer.x)? {
         let is_wide = x.dtype == DType::I16 && bias.is_none_or(|bias| graph.dtype(bias) == DType::I64);
         let rounding = if is_wide && layer.rounding == Rounding::Twice { Rounding::Short } else { layer.rounding };
@@ -67,11 +69,7 @@ fn weighted(
         bias = bias.map(|bias| graph.compute(bias.to(DType::F32) * steps)).transpose()?;
     } else if weights.is_quantized() {
         input = quantized::dynamic(graph, input, layer.shared_from, layer.asymmetric)?;
-        if weights.dtype == DType::U8 {
-            // The first dynamic-range files call their signed weights `uint8`.
-            factors =
-                graph.compute(op.input(1)?.to(DType::I8).to(DType::F32) * f64::from(op.quantization(1)?.scale()))?;
-        }
+        factors = op.weights(graph, 1, op.input(1)?)?;
     }
     let bias = bias.map(|bias| graph.cast(bias, graph.dtype(input))).transpose()?;
     product(graph, input, factors, bias).and_then(|sums| graph.compute(fused(op, sums)))
@@ -81,17 +79,10 @@ fn biased(graph: &mut Graph, x: Value, bias: Option<Value>) -> Result<Value> {
     bias.map_or(Ok(x), |bias| graph.compute(x + bias))
 }
 
-/// The leading axes of `[kernel.., _, _]`.
-fn kernel_of(graph: &Graph, weights: Value) -> Vec<usize> {
-    graph.shape(weights).iter().rev().skip(2).rev().map(|size| graph.guards.pin(size) as usize).collect()
-}
-
 /// `weights` are `[kernel.., channels / groups, filters]`.
 fn convolve(graph: &mut Graph, op: &Call, image: Value, weights: Value, bias: Option<Value>) -> Result<Value> {
     let window = padded(graph, image, unpadded(op, &kernel_of(graph, weights)), op.options.flag("valid"))?;
-    let rank = window.kernel.len();
-    let groups = graph.guards.pin(&(&graph.shape(image)[rank + 1] / &graph.shape(weights)[rank]));
-    graph.conv(image, weights, window, groups as usize).and_then(|sums| biased(graph, sums, bias))
+    windows::grouped_conv(graph, image, weights, window).and_then(|sums| biased(graph, sums, bias))
 }
 
 fn conv(graph: &mut Graph, op: &Call) -> Result<Value> {
@@ -143,7 +134,8 @@ fn fully_connected(graph: &mut Graph, op: &Call) -> Result<Value> {
     ensure!(!op.options.flag("shuffled"), Unsupported, "shuffled weights are not supported");
     let (mut shape, [units, depth]) = (graph.shape(op.input(0)?).to_vec(), sizes(graph, op.input(1)?)?);
     let mut inputs = op.inputs.clone();
-    inputs[0] = Some(shapes::reshape(graph, op.input(0)?, vec![(-1).into(), depth])?);
+    let rows = if depth.is(0) { shape.iter().rev().skip(1).product() } else { (-1).into() };
+    inputs[0] = Some(shapes::reshape(graph, op.input(0)?, vec![rows, depth])?);
     let layer = Layer { rounding: Rounding::Real, asymmetric: op.options.flag("asymmetric"), ..Layer::PLAIN };
     let rows = weighted(graph, &Call { inputs, ..*op }, layer, |graph, rows, weights, bias| {
         let weights = transpose_matrices(graph, weights)?;
@@ -162,8 +154,8 @@ fn batch_matmul(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (op, shared_from) = (&Call { inputs, ..*op }, graph.rank(op.input(0)?).saturating_sub(1));
     let product = |graph: &mut Graph, a, b| oriented(graph, b, "transpose_b").and_then(|b| graph.matmul(a, b));
     if op.output()?.dtype == DType::I32 {
-        let mut operand = |number| graph.compute(op.input(number)?.to(DType::I32) - op.spec(number)?.zero());
-        let (a, b) = (operand(0)?, operand(1)?);
+        // LiteRT multiplies the stored numbers, whatever their zero points.
+        let (a, b) = (graph.cast(op.input(0)?, DType::I32)?, graph.cast(op.input(1)?, DType::I32)?);
         return product(graph, a, b);
     }
     let layer = Layer { shared_from, asymmetric: op.options.flag("asymmetric"), ..Layer::PLAIN };

@@ -2,7 +2,7 @@
 //!
 //! With integer weights they compute on the real numbers that those stand for, and round their states as declared.
 
-use corten_ir::{DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, ensure};
+use corten_ir::{DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, bail, ensure};
 
 use super::Call;
 use super::Field::{self, Byte, Float, Int, Unused};
@@ -13,6 +13,8 @@ use crate::tflite::exact::{self, Rounding};
 use crate::tflite::quantized::{self, dequantize};
 
 const CELL: [Field; 3] = [Byte("activation"), Float("cell_clip"), Float("projection_clip")];
+const TANH: i64 = 4;
+pub const SIGN_BIT: i64 = 5;
 
 operators! {
     16 "LSTM" [CELL[0], CELL[1], CELL[2], Byte("basic")] => |graph, op| one_step(graph, op, |graph, x| lstm(graph, op, x, ONE_WAY)),
@@ -68,10 +70,18 @@ fn two_way_lstm(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     Ok(if op.options.flag("merge") { vec![graph.concat(&[forward, backward], 2)?] } else { vec![forward, backward] })
 }
 
+fn activated(op: &Call, x: impl Into<Formula>) -> Formula {
+    match op.options.int("activation") {
+        TANH => x.into().apply(Unary::Tanh),
+        SIGN_BIT => x.into().below(0.0).to(DType::F32),
+        _ => fused(op, x),
+    }
+}
+
 /// Weights or a bias as real numbers, if the input is there.
 fn parameter(graph: &mut Graph, op: &Call, number: usize) -> Result<Option<Value>> {
     let given = op.optional(number).filter(|&value| !graph.is_empty(value));
-    given.map(|value| dequantize(graph, value, op.spec(number)?)).transpose()
+    given.map(|value| op.weights(graph, number, value)).transpose()
 }
 
 /// `x` times weights that are stored `[outputs, inputs]`.
@@ -96,7 +106,7 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
         let Some(forget) = parameter(graph, op, forget)? else { return Ok(None) };
         let mut gates = vec![parameter(graph, op, input)?.map_or_else(|| graph.compute(forget * sign), Ok)?];
         for &number in numbers {
-            gates.push(dequantize(graph, op.input(number)?, op.spec(number)?)?);
+            gates.push(op.weights(graph, number, op.input(number)?)?);
         }
         graph.concat(&gates, 0).map(Some)
     };
@@ -107,7 +117,7 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
     let (Some(weights), Some(recurrence), Some(bias)) =
         (group(first, -1.0)?, group(first + 4, -1.0)?, group(first + 11, -1.0)?)
     else {
-        corten_ir::bail!(Model, "its forget gate has no weights or no bias")
+        bail!(Model, "its forget gate has no weights or no bias")
     };
     let (projection, projection_bias) = (parameter(graph, op, first + 15)?, parameter(graph, op, first + 16)?);
     let ([steps, batch, _], [gates, outputs]) = (sizes(graph, x)?, sizes(graph, recurrence)?);
@@ -119,7 +129,7 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
     // The integer kernel holds this part of each gate in 16 bits, 12 of them after the point.
     let limit = if norms.is_none() && op.spec(inputs.states)?.is_quantized() { 8.0 } else { 0.0 };
     let projected = graph.compute(clipped(projected.into(), limit))?;
-    let (sigmoid, activation) = (|x: Value| x.apply(Unary::Sigmoid), |x: Value| fused(op, x));
+    let (sigmoid, activation) = (|x: Value| x.apply(Unary::Sigmoid), |x: Value| activated(op, x));
 
     let sequence;
     if projection.is_none() && norms.is_none() && !op.spec(inputs.states)?.is_quantized() {
@@ -174,11 +184,12 @@ fn lstm(graph: &mut Graph, op: &Call, x: Value, inputs: Inputs) -> Result<Value>
 }
 
 fn rnn(graph: &mut Graph, op: &Call, x: Value) -> Result<Value> {
-    let (weights, recurrence, bias) = (op.real(graph, 1)?, op.real(graph, 2)?, op.real(graph, 3)?);
+    let mut read = |number| op.weights(graph, number, op.input(number)?);
+    let (weights, recurrence, bias) = (read(1)?, read(2)?, read(3)?);
     let ([_, batch, _], [width, _]) = (sizes(graph, x)?, sizes(graph, weights)?);
     let projected = times(graph, x, weights).and_then(|sums| graph.compute(sums + bias))?;
     let (weights, states) = (transpose_matrices(graph, recurrence)?, vec![op.state(graph, 4, &[batch, width])?]);
-    let cell = Cell::Plain(&|x| fused(op, x));
+    let cell = Cell::Plain(&|x| activated(op, x));
     let (all, last) =
         recurrent::run(graph, Layer { cell, projected, weights, states, lengths: None, clip: None, reverse: false })?;
     op.keep(graph, 4, last[0]).map(|()| all)
@@ -190,7 +201,9 @@ fn svdf(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (rank, is_exact) = (op.options.int("rank"), op.is_exact(graph, 0)?);
     ensure!(rank > 0, Model, "its rank is {rank}");
     let scale = |number: usize| op.quantization(number).map(|own| own.scale());
-    let mut read = |number| if is_exact { exact::centered(graph, op, number) } else { op.real(graph, number) };
+    let mut read = |number| {
+        if is_exact { exact::centered(graph, op, number) } else { op.weights(graph, number, op.input(number)?) }
+    };
     let (x, feature_weights, time_weights) = (read(0)?, read(1)?, read(2)?);
 
     let mut newest = times(graph, x, feature_weights)?;
@@ -220,6 +233,6 @@ fn svdf(graph: &mut Graph, op: &Call) -> Result<Value> {
             exact::finish(graph, op, steps, [f64::NEG_INFINITY, f64::INFINITY])
         }
         Some(_) => graph.compute(sums + bias * f64::from(scale(4)? * scale(2)?)),
-        None => graph.compute(fused(op, sums + bias)),
+        None => graph.compute(activated(op, sums + bias)),
     }
 }

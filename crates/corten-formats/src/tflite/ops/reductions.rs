@@ -28,7 +28,9 @@ operators! {
 
 fn reduce(reduction: Reduction) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
     move |graph, op| {
-        let axes = op.axes(graph, 1, graph.rank(op.input(0)?))?;
+        // A single number has no axis to fold, whichever is named.
+        let rank = graph.rank(op.input(0)?);
+        let axes = if rank == 0 { Vec::new() } else { op.axes(graph, 1, rank)? };
         let folded = match reduction {
             Reduction::Sum | Reduction::Mean if op.is_exact(graph, 0)? => exact::sum(graph, op, &axes, reduction)?,
             _ => op.real(graph, 0).and_then(|x| graph.reduce(reduction, x, &axes))?,

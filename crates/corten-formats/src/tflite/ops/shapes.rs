@@ -1,14 +1,13 @@
 //! Operators that move elements without looking at them, and tensors made from sizes.
 
-use corten_ir::{DType, Dim, Graph, Math, PadMode, Result, Unary, Value, dims, ensure};
+use corten_ir::{DType, Dim, Graph, Math, PadMode, Result, Value, dims, ensure};
 
 use super::Call;
 use super::Field::{self, Byte, Int, Ints, Unused};
 use super::activations::fused;
-use crate::layers::blocks;
-use crate::layers::searching::read_size;
 use crate::layers::shapes::{self, axis};
 use crate::layers::strided::StridedSlice;
+use crate::layers::{blocks, ranges};
 use crate::tflite::quantized;
 
 const MASKS: [Field; 6] = [Int("begin"), Int("end"), Int("ellipsis"), Int("new_axis"), Int("shrink"), Byte("offset")];
@@ -30,7 +29,7 @@ operators! {
     60 "PADV2" => pad_with_constant,
     100 "MIRROR_PAD" [Byte("symmetric")] => |graph, op| pad(graph, op, if op.options.flag("symmetric") { PadMode::Symmetric } else { PadMode::Reflect }),
     69 "TILE" => tile,
-    130 "BROADCAST_TO" => |graph, op| op.sizes(graph, 1).and_then(|shape| graph.broadcast(op.input(0)?, &shape)),
+    130 "BROADCAST_TO" => |graph, op| op.sizes(graph, 1).and_then(|shape| graph.broadcast(op.input(0)?, &with_parts(op, 0, shape, 2)?)),
     145 "BROADCAST_ARGS" => broadcast_shapes,
     5 "DEPTH_TO_SPACE" [Int("block")] => |graph, op| blocks::depth_to_space(graph, op.input(0)?, [op.options.int("block"); 2]),
     26 "SPACE_TO_DEPTH" [Int("block")] => |graph, op| blocks::space_to_depth(graph, op.input(0)?, op.options.int("block")),
@@ -46,7 +45,7 @@ operators! {
     110 "RANK" => |graph, op| graph.scalar(DType::I32, rank(graph, op)? as i64),
     94 "FILL" => fill,
     93 "ZEROS_LIKE" => |graph, op| graph.full_like(op.output()?.dtype, op.input(0)?, op.output()?.zero()),
-    96 "RANGE" => range,
+    96 "RANGE" => |graph, op| ranges::range(graph, [op.input(0)?, op.input(1)?, op.input(2)?]),
 }
 
 /// The first input's shape as the file sees it, without the axis that holds a complex number's parts.
@@ -59,14 +58,22 @@ fn rank(graph: &Graph, op: &Call) -> Result<usize> {
     shape(graph, op).map(|shape| shape.len())
 }
 
+/// One number for each axis that the file sees, and `last` for that of the parts if input `number` is complex.
+fn with_parts(op: &Call, number: usize, mut sizes: Vec<Dim>, last: i64) -> Result<Vec<Dim>> {
+    sizes.extend(op.spec(number)?.is_complex.then(|| last.into()));
+    Ok(sizes)
+}
+
 fn reshape(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let mut shape = match op.optional(1) {
-        Some(given) if graph.rank(given) == 1 => op.sizes(graph, 1)?,
+    let stated = dims(&op.options.ints("shape"));
+    let shape = match op.optional(1) {
+        Some(given) if graph.rank(given) == 1 && (graph.dtype(given) == DType::I32 || stated.is_empty()) => {
+            op.sizes(graph, 1)?
+        }
         // Old converters wrote a scalar's shape as [0].
-        _ => Some(dims(&op.options.ints("shape"))).filter(|shape| *shape != [Dim::ZERO]).unwrap_or_default(),
+        _ => Some(stated).filter(|shape| *shape != [Dim::ZERO]).unwrap_or_default(),
     };
-    shape.extend(op.spec(0)?.is_complex.then(|| 2.into()));
-    shapes::reshape(graph, op.input(0)?, shape)
+    shapes::reshape(graph, op.input(0)?, with_parts(op, 0, shape, 2)?)
 }
 
 fn squeeze(graph: &mut Graph, op: &Call) -> Result<Value> {
@@ -105,12 +112,14 @@ fn concatenate(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 fn unpack(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let (x, axis) = (op.input(0)?, axis(op.options.int("axis"), rank(graph, op)?)?);
-    (0..op.output_count()).map(|index| shapes::pick(graph, x, axis, index)).collect()
+    let (size, count) = (&graph.shape(x)[axis], op.output_count());
+    ensure!(graph.guards.equal(size, count), Model, "an axis of size {size:?} does not give {count} outputs");
+    (0..count).map(|index| shapes::pick(graph, x, axis, index)).collect()
 }
 
 fn split(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let (x, count) = (op.input(1)?, op.output_count());
-    let axis = op.axis(graph, 0, graph.rank(x))?;
+    let axis = op.axis(graph, 0, graph.rank(x).saturating_sub(op.spec(1)?.is_complex.into()))?;
     shapes::split(graph, x, axis, &vec![&graph.shape(x)[axis] / count.max(1); count])
 }
 
@@ -149,7 +158,7 @@ fn pairs(graph: &mut Graph, op: &Call, number: usize) -> Result<(Vec<Dim>, Vec<D
 
 fn pad(graph: &mut Graph, op: &Call, mode: PadMode) -> Result<Value> {
     let (before, after) = pairs(graph, op, 1)?;
-    graph.pad(op.input(0)?, &before, &after, mode)
+    graph.pad(op.input(0)?, &with_parts(op, 0, before, 0)?, &with_parts(op, 0, after, 0)?, mode)
 }
 
 fn pad_with_constant(graph: &mut Graph, op: &Call) -> Result<Value> {
@@ -158,7 +167,7 @@ fn pad_with_constant(graph: &mut Graph, op: &Call) -> Result<Value> {
 }
 
 fn tile(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let times = op.sizes(graph, 1)?;
+    let times = with_parts(op, 0, op.sizes(graph, 1)?, 1)?;
     shapes::tile(graph, op.input(0)?, &times)
 }
 
@@ -169,21 +178,7 @@ fn broadcast_shapes(graph: &mut Graph, op: &Call) -> Result<Value> {
 }
 
 fn fill(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (shape, value) = (op.sizes(graph, 0)?, graph.reshape(op.input(1)?, &[])?);
+    let shape = with_parts(op, 1, op.sizes(graph, 0)?, 2)?;
+    let value = graph.reshape(op.input(1)?, &with_parts(op, 1, Vec::new(), 2)?)?;
     graph.broadcast(value, &shape)
-}
-
-fn range(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (start, limit, step) = (op.input(0)?, op.input(1)?, op.input(2)?);
-    let count = if graph.dtype(start).is_float() {
-        graph
-            .compute(((limit - start) / step).apply(Unary::Ceil).to(DType::I64))
-            .and_then(|count| read_size(graph, count))?
-    } else {
-        let (distance, step) = (read_size(graph, limit)? - read_size(graph, start)?, op.pinned_one(graph, 2)?);
-        ensure!(step != 0, Model, "a range cannot have a step of zero");
-        (distance * step.signum()).ceil_div(step.abs())
-    };
-    let positions = graph.iota(graph.guards.max(count, 0))?;
-    graph.compute(positions.to(graph.dtype(start)) * step + start)
 }

@@ -1,7 +1,7 @@
 //! Pooling and resizing, and the windows that convolution shares with them.
 
 use corten_ir::{Alignment, DType, Filter, Graph, Math, Reduction, Result, Rounding, Sampling, Tensor, Unary, Value};
-use corten_ir::{Window, bail, ensure};
+use corten_ir::{Window, bail, ensure, limits};
 
 use super::Field::{self, Byte, Int, Unused};
 use super::activations::{fused, fused_range};
@@ -23,15 +23,10 @@ operators! {
     97 "RESIZE_NEAREST_NEIGHBOR" [Byte("align_corners"), Byte("half_pixel")] => resize_nearest,
 }
 
-/// The options `name_d`, `name_h` and `name_w`, or the last `rank` of them.
-pub fn per_axis(op: &Call, name: &str, rank: usize) -> Vec<usize> {
-    let axes = ["d", "h", "w"].into_iter().skip(3usize.saturating_sub(rank));
-    axes.map(|axis| op.options.int_or(&format!("{name}_{axis}"), 1) as usize).collect()
-}
-
 /// The window that the options describe, without its padding.
 pub fn unpadded(op: &Call, kernel: &[usize]) -> Window {
-    let (strides, dilations) = (per_axis(op, "stride", kernel.len()), per_axis(op, "dilation", kernel.len()));
+    let (strides, dilations) =
+        (op.options.per_axis("stride", kernel.len(), 1), op.options.per_axis("dilation", kernel.len(), 1));
     Window { strides, dilations, ..Window::new(kernel) }
 }
 
@@ -44,7 +39,7 @@ pub fn padded(graph: &Graph, image: Value, mut window: Window, is_valid: bool) -
 }
 
 fn plane(graph: &Graph, op: &Call) -> Result<Window> {
-    padded(graph, op.input(0)?, unpadded(op, &per_axis(op, "kernel", 2)), op.options.flag("valid"))
+    padded(graph, op.input(0)?, unpadded(op, &op.options.per_axis("kernel", 2, 1)), op.options.flag("valid"))
 }
 
 fn volume(graph: &Graph, op: &Call) -> Result<Window> {
@@ -116,8 +111,10 @@ fn resize_nearest(graph: &mut Graph, op: &Call) -> Result<Value> {
         (false, false) => Sampling::new(Filter::Nearest(Rounding::Down), Alignment::Origin),
     };
     let mut changes = Vec::new();
-    for ((axis, from), to) in [(1, height), (2, width)].into_iter().zip(op.pinned(graph, 1)?) {
-        ensure!(from > 0 && (1..1 << 24).contains(&to), Model, "cannot resize an axis of size {from} to {to}");
+    let [new_height, new_width] = op.pinned(graph, 1)?[..] else { bail!(Model, "it needs a height and a width") };
+    for (axis, from, to) in [(1, height, new_height), (2, width, new_width)] {
+        ensure!(from > 0 && to > 0, Model, "cannot resize an axis of size {from} to {to}");
+        limits::RESIZED_AXIS.check(to)?;
         let (to, corner) = (to as usize, usize::from(corners && to > 1));
         let stride = (from - corner) as f32 / (to - corner) as f32;
         let source = |at: usize| match (at as f32 + if half { 0.5 } else { 0.0 }) * stride {
@@ -128,7 +125,7 @@ fn resize_nearest(graph: &mut Graph, op: &Call) -> Result<Value> {
         if sampling.taps(from, to)?.sources.into_iter().eq((0..to).map(source)) {
             changes.push((axis, to.into(), sampling));
         } else {
-            let sources = graph.constant(Tensor::new(&[to], (0..to).map(|at| source(at) as i64).collect())?);
+            let sources = graph.constant(Tensor::from_fn(DType::I64, &[to], |at| (source(at) as i64).into())?);
             image = graph.gather(image, sources, axis)?;
         }
     }
