@@ -1,15 +1,13 @@
-"""Saving and loading `.corten` files, which are read here as docs/saving.md describes them."""
+"""Saving and loading `.corten` files."""
 
 import os
 import pickle
-import struct
 
 import armnn_files
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import xxhash
 from flatbuffer_models import Graph, as_real, serialize
 from onnx import helper, numpy_helper
 from operator_cases import CASES
@@ -17,38 +15,15 @@ from random_graphs import Builder
 
 import corten
 from builders import EXAMPLE, linear, model_of, normal, printed, refused, reported, save
+from saved_files import BLOCK, GRAPHS, MODEL, NEIGHBOUR, graphs_alone, patched, sections
 from shared_data import shared
 
-MODEL, NEIGHBOUR, GRAPHS, CONSTANTS = 1, 2, 4, 5
-BLOCK = 1 << 22
 WEIGHTS = normal(200, 100)
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def sections(file):
-    """For each kind, where the name of its first section starts, and where its contents lie."""
-    found, at = {}, 24
-    for _ in range(struct.unpack_from("<I", file, 12)[0]):
-        kind, name, start, length = struct.unpack_from("<IIQQ", file, at)
-        found.setdefault(kind, (at + 24, slice(start, start + length)))
-        at += 24 + name
-    return found
-
-
-def patched(file, at, replacement):
-    """With its checksums right."""
-    body = file[:at] + replacement + file[at + len(replacement) : struct.unpack_from("<Q", file, 16)[0]]
-    blocks = [body[start : start + BLOCK] for start in range(0, len(body), BLOCK)]
-    return body + b"".join(struct.pack("<Q", xxhash.xxh3_64_intdigest(x, seed)) for seed, x in enumerate(blocks))
-
-
-def graphs_alone(file):
-    """No importer can read its model."""
-    return patched(file, sections(file)[MODEL][1].start, b"<html>  ")
 
 
 def source_alone(file):
@@ -192,6 +167,27 @@ def test_damage_to_any_block_is_found_by_load(tmp_path, threads):
         (tmp_path / "m.corten").write_bytes(file[:at] + bytes([file[at] ^ 1]) + file[at + 1 :])
         with pytest.raises(corten.ModelError, match=rf"m.corten: the file is damaged: bytes {at // BLOCK * BLOCK}\.\."):
             corten.load("m.corten", threads=threads)
+
+
+def with_name_forged(file, name):
+    graphs = sections(file)[GRAPHS][1]
+    return patched(file, file.index(name, graphs.start, graphs.stop), name.upper())
+
+
+def test_a_forged_description_is_found_when_the_source_is_needed():
+    model = corten.load(EXAMPLE / "model.onnx")
+    model.run({"image": normal(1, 3, 48, 48)})
+    forged = corten.load(with_name_forged(model.to_bytes(), b"image"))
+    forged.run({"IMAGE": normal(1, 3, 48, 48)})
+    with pytest.raises(corten.Error, match="describes another model"):
+        forged.run({"IMAGE": normal(2, 3, 48, 48)})
+
+
+def test_a_forged_chess_network_is_refused():
+    evaluator = corten.chess.Evaluator(shared("lc0/meangirl-8.pb.gz"))
+    evaluator.evaluate(["startpos"])
+    with pytest.raises(corten.ModelError, match="not those of an Lc0 network"):
+        corten.chess.Evaluator(with_name_forged(evaluator.model.to_bytes(), b"policy")).evaluate(["startpos"])
 
 
 def test_a_pickle_holds_the_weights_and_the_options():

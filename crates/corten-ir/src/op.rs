@@ -56,7 +56,10 @@ pub enum Op {
     },
     /// `(a, b, a's zero points, b's)`, of 8 bits, or 16 for `a`: the [`MatMul`](Self::MatMul) or [`Conv`](Self::Conv) of `a` and
     /// `b` less their zero points, which have their shapes. Sums are `int32`, and then cast to the node's type.
-    IntegerProduct(Box<Op>),
+    ///
+    /// `b` is one constant matrix, or a kernel of at most two axes, with a zero point per column. `a` has one zero
+    /// point, or in a matmul one per row. If `a` has 16 bits, all zero points are zero and there are no groups.
+    IntegerProduct(#[serde(with = "crate::record::product")] Box<Op>),
     /// The sum or maximum of each window, padding left out.
     Pool {
         reduction: Reduction,
@@ -117,6 +120,9 @@ pub enum CellStep {
 }
 
 impl Op {
+    /// The most products in a sum of an [`IntegerProduct`](Self::IntegerProduct). More could overflow `int32`.
+    pub const DEEPEST_INTEGER_SUM: i64 = i32::MAX as i64 / (255 * 255);
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Input(_) => "input",

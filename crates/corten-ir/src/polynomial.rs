@@ -1,12 +1,12 @@
 //! Integer polynomials in normal form, so that sizes which are always equal are nearly always written alike.
 
+mod stored;
+
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Factor {
     Symbol(usize),
     /// A division, rounded down, that does not simplify.
@@ -14,7 +14,7 @@ enum Factor {
 }
 
 /// A sorted product of factors. The degree comes first so that the derived order suits long division.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Monomial {
     degree: usize,
     factors: Arc<[Factor]>,
@@ -47,16 +47,8 @@ impl Monomial {
 }
 
 /// A sum of monomials in order, none with a zero coefficient.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "Vec<(Monomial, i64)>")]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Polynomial(Vec<(Monomial, i64)>);
-
-impl From<Vec<(Monomial, i64)>> for Polynomial {
-    fn from(mut terms: Vec<(Monomial, i64)>) -> Self {
-        terms.sort();
-        Self::default().add_scaled(&Self(terms), 1)
-    }
-}
 
 /// Division rounded down. A plan is evaluated before its guards are checked, so a zero divisor must not panic.
 pub(crate) fn floor_div(dividend: i64, divisor: i64) -> i64 {

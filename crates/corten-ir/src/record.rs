@@ -1,8 +1,10 @@
 //! A graph as plain data, to be stored. The encoding follows from the IR's types, and so changes with them.
 
 use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::slice;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,36 +54,74 @@ impl Record {
         Self { origins, nodes, outputs: graph.outputs.clone(), reads: graph.reads.clone() }
     }
 
-    /// Builds the graph again, for a call whose `symbols` pass the `guards` that it had.
+    /// Builds the record's nodes in `graph`, which holds only a call's `inputs` so far. Nothing here is trusted.
+    ///
+    /// The graph had these `guards`, and `read` are the sizes that the call reads from data.
     pub fn replay(
         self,
-        symbols: Vec<i64>,
-        guards: &[Guard],
+        graph: &mut Graph,
+        inputs: &[Value],
+        (guards, read): (&[Guard], &[i64]),
         mut find: impl FnMut(usize) -> Result<Tensor>,
-    ) -> Result<Graph> {
-        let (mut graph, mut built) = (Graph::new(symbols, None), BTreeMap::new());
+    ) -> Result<()> {
+        let (mut known, mut built) = (graph.symbols.len(), BTreeMap::new());
+        Rc::make_mut(&mut graph.symbols).extend(read);
+        let symbols = graph.symbols.clone();
+        let holds = |guard: &Guard| guard.symbols_needed() <= symbols.len() && guard.holds(&symbols);
+        ensure!(guards.iter().all(holds), Model, "the call does not pass the graph's guards");
         graph.guards.extend(guards);
-        let earlier = |built: &BTreeMap<Value, Value>, value: &Value| {
+        // With each node goes how many symbols it and all before it need.
+        let earlier = |built: &BTreeMap<Value, (Value, usize)>, value: &Value| {
             built.get(value).copied().ok_or_else(|| error!(Model, "node {} is read before it is made", value.index()))
         };
-        for Entry { value, mut op, inputs, mut ty, origin, constant } in self.nodes {
+        for Entry { value, mut op, inputs: operands, mut ty, origin, constant } in self.nodes {
             if let Some(number) = constant {
                 op = Op::Constant(find(number)?);
             }
+            let (operands, needs): (Vec<Value>, Vec<usize>) =
+                operands.iter().map(|input| earlier(&built, input)).collect::<Result<_>>()?;
+            let mut needed = needs.into_iter().max().unwrap_or(0);
             for size in sizes_in(&mut op).into_iter().chain(&mut ty.shape) {
-                let (needed, symbols) = (size.formula.as_ref().map(|own| own.symbols_needed()), graph.call_symbols());
-                ensure!(needed.unwrap_or(0) <= symbols.len(), Model, "a size depends on a symbol that the call lacks");
-                size.value = size.evaluate(symbols);
+                needed = needed.max(size.formula.as_ref().map_or(0, |formula| formula.symbols_needed()));
+                ensure!(needed <= symbols.len(), Model, "a size depends on a symbol that the call lacks");
+                size.value = size.evaluate(&symbols);
+                graph.guards.tame(slice::from_mut(size));
             }
+            graph.settle(&mut ty.shape)?;
             graph.origin = origin.and_then(|number| self.origins.get(number).cloned());
-            let inputs: Vec<Value> = inputs.iter().map(|input| earlier(&built, input)).collect::<Result<_>>()?;
-            built.insert(value, graph.add_checked(op, &inputs, &ty)?);
+            let made = match op {
+                Op::Input(number) => *inputs.get(number).ok_or_else(|| error!(Model, "there is no input {number}"))?,
+                _ => graph.add_checked(op, &operands, &ty)?,
+            };
+            built.insert(value, (made, needed));
         }
-        graph.outputs = self.outputs.iter().map(|output| earlier(&built, output)).collect::<Result<_>>()?;
+        graph.outputs = self.outputs.iter().map(|output| Ok(earlier(&built, output)?.0)).collect::<Result<_>>()?;
         for Read { value, first_symbol } in self.reads {
-            graph.reads.push(Read { value: earlier(&built, &value)?, first_symbol });
+            let (value, needed) = earlier(&built, &value)?;
+            let is_next = first_symbol == known && needed <= known && !graph.dtype(value).is_float();
+            ensure!(is_next, Model, "sizes are read out of turn");
+            known += graph.guards.pin(&graph.count(value)) as usize;
+            graph.reads.push(Read { value, first_symbol });
         }
-        Ok(graph)
+        ensure!(known == symbols.len(), Model, "the graph reads {known} sizes, not {}", symbols.len());
+        Ok(())
+    }
+}
+
+/// Stores an [`Op::IntegerProduct`]'s operation in a form that cannot hold another, so that decoding it has an end.
+pub(crate) mod product {
+    use alloc::boxed::Box;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::Op;
+
+    pub fn serialize<S: Serializer>(op: &Op, to: S) -> Result<S::Ok, S::Error> {
+        if let Op::Conv { window, groups } = op { Some((window, groups)) } else { None }.serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Box<Op>, D::Error> {
+        Ok(Box::new(Option::deserialize(from)?.map_or(Op::MatMul, |(window, groups)| Op::Conv { window, groups })))
     }
 }
 
@@ -98,41 +138,4 @@ fn sizes_in(op: &mut Op) -> Vec<&mut Dim> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{DType, Math, Unary, dims};
-
-    /// `exp(x @ w)` for `x` of `rows` by two, and `w`.
-    fn recorded() -> (Record, Vec<Guard>, Tensor) {
-        let (mut graph, weights) = (Graph::new([5].into(), None), Tensor::new(&[2, 3], [1f32; 6].into()).unwrap());
-        let x = graph.input(0, Type::new(DType::F32, [Dim::symbol(0, 5), 2.into()].into()));
-        let w = graph.constant(weights.clone());
-        let product = graph.matmul(x, w).unwrap();
-        graph.outputs = [graph.compute(product.apply(Unary::Exp)).unwrap()].into();
-        (Record::of(&graph, |_| 0), graph.guards.to_vec(), weights)
-    }
-
-    #[test]
-    fn a_graph_is_replayed_for_the_new_call() {
-        let (record, guards, weights) = recorded();
-        let graph = record.replay([9].into(), &guards, |_| Ok(weights.clone())).unwrap();
-        assert_eq!(graph.shape(graph.outputs[0]), [Dim::symbol(0, 9), 3.into()]);
-        assert_eq!(graph.guards.to_vec(), guards);
-    }
-
-    #[test]
-    fn a_record_that_breaks_a_shape_rule_is_refused() {
-        let forgeries: [fn(&mut [Entry]); 5] = [
-            |nodes| nodes[0].ty.shape[1] = 7.into(),
-            |nodes| nodes[0].ty.shape[0] = Dim::symbol(4, 5),
-            |nodes| nodes[2].ty.shape = dims(&[500, 3]),
-            |nodes| nodes[2].inputs[0] = nodes[3].value,
-            |nodes| nodes[3].inputs.clear(),
-        ];
-        for forge in forgeries {
-            let (mut record, guards, weights) = recorded();
-            forge(&mut record.nodes);
-            assert!(record.replay([5].into(), &guards, |_| Ok(weights.clone())).is_err());
-        }
-    }
-}
+mod tests;

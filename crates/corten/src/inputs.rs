@@ -33,10 +33,13 @@ pub(crate) fn arrange<S: AsRef<str>>(
 }
 
 fn fits(port: &Port, tensor: &Tensor) -> bool {
+    port.dtype == tensor.dtype() && allows_shape(port, tensor.shape())
+}
+
+pub(crate) fn allows_shape(port: &Port, sizes: &[usize]) -> bool {
     let allows = |(extent, size): (&Extent, &usize)| !matches!(extent, Extent::Fixed(fixed) if fixed != size);
-    let shape_fits =
-        |shape: &Vec<Extent>| shape.len() == tensor.shape().len() && shape.iter().zip(tensor.shape()).all(allows);
-    port.dtype == tensor.dtype() && (port.is_sequence || port.shape.as_ref().is_none_or(shape_fits))
+    let shape_fits = |shape: &Vec<Extent>| shape.len() == sizes.len() && shape.iter().zip(sizes).all(allows);
+    port.is_sequence || port.shape.as_ref().is_none_or(shape_fits)
 }
 
 fn list<'a>(ports: impl Iterator<Item = &'a Port>) -> String {

@@ -140,6 +140,20 @@ pub(crate) fn import_with(
     oracle: Option<corten_ir::Oracle>,
     keeps_names: bool,
 ) -> Result<Imported> {
+    let (mut imported, inputs) = begin(source, recipe, symbols, oracle)?;
+    imported.graph.names = keeps_names.then(Vec::new);
+    imported.results = source.lower_items(&mut imported.graph, inputs)?;
+    imported.graph.outputs = imported.results.iter().flat_map(Item::tensors).copied().collect();
+    Ok(imported)
+}
+
+/// A graph that has nothing but its inputs, and those inputs.
+pub(crate) fn begin(
+    source: &dyn Source,
+    recipe: Recipe,
+    symbols: &[i64],
+    oracle: Option<corten_ir::Oracle>,
+) -> Result<(Imported, Vec<Item<Value>>)> {
     let ports = [source.inputs(), source.state()].concat();
     let counts = &symbols[..ports.len()];
     let mut input_count = counts.iter().map(|&count| count.max(0) as usize).sum();
@@ -148,7 +162,6 @@ pub(crate) fn import_with(
 
     let mut graph = Graph::new(symbols[..given].to_vec(), oracle);
     graph.is_bit_exact = recipe.is_reference;
-    graph.names = keeps_names.then(Vec::new);
     let mut items = add_inputs(&mut graph, &ports, form);
     graph
         .values()
@@ -157,9 +170,7 @@ pub(crate) fn import_with(
         items.push(graph.input(input_count, Type::new(DType::U32, dims(&[2]))).into());
         input_count += 1;
     }
-    let results = source.lower_items(&mut graph, items)?;
-    graph.outputs = results.iter().flat_map(Item::tensors).copied().collect();
-    Ok(Imported { graph, input_count, form: form.to_vec(), results })
+    Ok((Imported { graph, input_count, form: form.to_vec(), results: Vec::new() }, items))
 }
 
 pub(crate) fn compile(graph: &Graph, input_count: usize, backends: &[Arc<dyn Backend>]) -> Result<Plan> {

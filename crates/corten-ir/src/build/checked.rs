@@ -1,8 +1,12 @@
 //! Nodes that come from a file. Kernels trust the shape rules, so each such node goes through its builder again.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
-use crate::{CellStep, DType, Dim, Expr, Graph, Op, Result, Term, Type, Value, bail, ensure};
+use crate::{CellStep, DType, Dim, Expr, Graph, Layout, Op, Result, Scalar, Term, Type, Value, bail, ensure};
+
+/// Far more than fusion makes. Building an expression takes time in the square of its length.
+const MOST_TERMS: usize = 1 << 10;
 
 impl Graph {
     /// As [`Self::add`], but fails unless `op` takes these `inputs` and gives `ty`.
@@ -18,16 +22,16 @@ impl Graph {
         let keeps_rank = inputs.first().is_some_and(|&x| self.rank(x) == shape.len());
         let fixed = || shape.iter().map(|size| usize::try_from(size.as_fixed()?).ok()).collect::<Option<Vec<_>>>();
         match (op, inputs, shape.last()) {
-            (Op::Input(number), [], _) => Ok(self.input(number, ty.clone())),
             (Op::Constant(tensor), [], _) => Ok(self.constant(tensor)),
             (Op::Sizes(sizes), [], _)
                 if let Some(fixed) = fixed()
+                    && !ty.dtype.is_float()
                     && shape.iter().product::<Dim>() == sizes.len().into() =>
             {
                 self.sizes(ty.dtype, &fixed, sizes)
             }
             (Op::Iota, [], Some(len)) => self.iota(len),
-            (Op::View(layout), &[x], _) if layout.strides.len() == layout.rank() => self.view(x, layout),
+            (Op::View(layout), &[x], _) if self.stays_inside(&layout, x) => self.view(x, layout),
             (Op::Map(expr), _, _) if is_typed(&expr, |number| inputs.get(number).map(|&x| self.dtype(x))) => {
                 self.map(&expr, inputs, shape)
             }
@@ -43,16 +47,14 @@ impl Graph {
             (Op::MatMul, &[a, b], _) => self.matmul(a, b),
             (Op::Conv { window, groups }, &[image, weights], _) => self.conv(image, weights, window, groups),
             (Op::IntegerProduct(product), &[a, b, a_zeros, b_zeros], _)
-                if self.is_quantized(a, a_zeros, matches!(*product, Op::MatMul | Op::Conv { groups: 1, .. }))
-                    && self.is_quantized(b, b_zeros, false)
-                    && self.takes(&product, [a, b], ty) =>
+                if self.takes(&product, [a, b], ty) && self.are_codes(&product, [a, b], [a_zeros, b_zeros]) =>
             {
                 self.add(Op::IntegerProduct(product), inputs, ty.clone())
             }
             (Op::Pool { reduction, window }, &[image], _) => self.pool(reduction, image, window),
             (Op::Norm { centered, epsilon }, &[x], _) => self.norm(x, centered, epsilon.0),
             (Op::Softmax, &[x], Some(_)) => self.softmax(x, shape.len() - 1),
-            (Op::Attention { scale, nan_is_zero }, &[q, k, v, ref bias @ ..], _) => {
+            (Op::Attention { scale, nan_is_zero }, &[q, k, v, ref bias @ ..], _) if bias.len() < 2 => {
                 self.attention([q, k, v], bias.first().copied(), scale.0, nan_is_zero)
             }
             (Op::Resize { axes }, &[x], _) => {
@@ -73,31 +75,74 @@ impl Graph {
         }
     }
 
-    fn is_quantized(&self, codes: Value, zero_points: Value, may_be_wide: bool) -> bool {
-        (self.dtype(codes).is_byte() || (may_be_wide && self.dtype(codes) == DType::I16))
-            && self.dtype(codes) == self.dtype(zero_points)
-            && self.guards.same_shape(self.shape(codes), self.shape(zero_points))
+    /// Whether the view lies inside `x` in every call that passes the guards. Importers' views do by their making.
+    fn stays_inside(&self, Layout { shape, strides, offset }: &Layout, x: Value) -> bool {
+        let (mut lowest, mut highest) = (offset.clone(), offset.clone());
+        for (size, stride) in shape.iter().zip(strides) {
+            let end = if self.guards.less(stride, 0) { &mut lowest } else { &mut highest };
+            *end = &*end + stride * (size - 1);
+        }
+        let is_inside = || !self.guards.less(lowest, 0) && self.guards.less(highest, self.count(x));
+        strides.len() == shape.len() && (shape.contains(&Dim::ZERO) || is_inside())
+    }
+
+    /// Whether the operands of a matmul or a convolution are all that [`Op::IntegerProduct`] promises backends.
+    fn are_codes(&self, product: &Op, [a, b]: [Value; 2], [a_zeros, b_zeros]: [Value; 2]) -> bool {
+        let (is_conv, last) = (matches!(product, Op::Conv { .. }), self.rank(b) - 1);
+        let repeats = |x: Value, axes: Range<usize>| self.viewed(x).1.strides[axes].iter().all(|stride| stride.is(0));
+        let is_constant = |x: Value, axes: Range<usize>| {
+            let (root, Layout { shape, strides, offset }) = self.viewed(x);
+            let mut sizes = shape[axes].iter().chain(&strides).chain([&offset]);
+            self[root].is_constant && sizes.all(|size| size.as_fixed().is_some())
+        };
+        let are_alike = |(codes, zeros): (Value, Value)| {
+            self.dtype(codes) == self.dtype(zeros) && self.guards.same_shape(self.shape(codes), self.shape(zeros))
+        };
+        let are_centered_shorts = || {
+            (self.dtype(a), self.dtype(b)) == (DType::I16, DType::I8)
+                && matches!(product, Op::MatMul | Op::Conv { groups: 1, .. })
+                && [a_zeros, b_zeros].iter().all(|&zeros| self.as_scalar(zeros) == Some(Scalar::Int(0)))
+        };
+        // The weights' first axis that is not one of the batch, and the input's first that shares a zero point.
+        let (matrix, shared) = if is_conv { (0, 0) } else { (last - 1, last) };
+        [(a, a_zeros), (b, b_zeros)].into_iter().all(are_alike)
+            && ((self.dtype(a).is_byte() && self.dtype(b).is_byte()) || are_centered_shorts())
+            && last - matrix <= 3
+            && repeats(b, 0..matrix)
+            && is_constant(b, matrix..last + 1)
+            && self.shape(b)[matrix..last].iter().product::<Dim>().value <= Op::DEEPEST_INTEGER_SUM
+            && repeats(b_zeros, 0..last)
+            && is_constant(b_zeros, last..last + 1)
+            && repeats(a_zeros, shared..last + 1)
     }
 
     /// Whether `product` gives `ty` from operands of these shapes, broadcasting neither.
     fn takes(&self, product: &Op, operands: [Value; 2], ty: &Type) -> bool {
         let mut trial = self.sibling();
         let given = [0, 1].map(|at| trial.input(at, Type::new(ty.dtype, self.shape(operands[at]).to_vec())));
-        matches!(product, Op::MatMul | Op::Conv { .. })
+        matches!((product, ty.dtype), (Op::MatMul | Op::Conv { .. }, DType::F32 | DType::I32))
             && trial.add_checked(product.clone(), &given, ty).is_ok_and(|result| {
                 let mut pairs = trial[result].inputs.iter().zip(given);
-                pairs.all(|(&read, given)| self.guards.same_shape(trial.shape(read), trial.shape(given)))
+                trial[result].op.name() == product.name()
+                    && pairs.all(|(&read, given)| self.guards.same_shape(trial.shape(read), trial.shape(given)))
             })
     }
 }
 
-/// Whether each term reads only earlier ones, and each input is read as the type that it has.
+/// Whether each term reads only earlier ones, and has the type that follows from theirs or from its input's.
 fn is_typed(expr: &Expr, input: impl Fn(usize) -> Option<DType>) -> bool {
     let is_right = |(position, &(term, dtype)): (usize, &(Term, DType))| match term {
+        _ if term.operands().any(|operand| operand >= position) => false,
         Term::Input(number) => input(number) == Some(dtype),
-        _ => term.operands().all(|operand| operand < position),
+        Term::Constant(constant) => constant.cast(dtype) == constant,
+        Term::Cast(_) => true,
+        Term::Unary(_, a) => expr.dtype(a) == dtype,
+        Term::Binary(op, a, b) => {
+            expr.dtype(a) == expr.dtype(b) && dtype == if op.is_comparison() { DType::Bool } else { expr.dtype(a) }
+        }
+        Term::Select(condition, a, b) => [condition, a, b].map(|at| expr.dtype(at)) == [DType::Bool, dtype, dtype],
     };
-    !expr.terms().is_empty() && expr.terms().iter().enumerate().all(is_right)
+    (1..=MOST_TERMS).contains(&expr.terms().len()) && expr.terms().iter().enumerate().all(is_right)
 }
 
 /// A cell's lanes are numbers in registers, which have whatever type they are read as.

@@ -63,7 +63,7 @@ impl Graph {
     /// Checks a shape, and makes its zeros fixed. So a tensor is empty in all of a plan's calls or in none.
     ///
     /// Every loop of an importer comes through here, so this is also where one that has no end is stopped.
-    fn settle(&mut self, shape: &mut [Dim]) -> Result<()> {
+    pub(crate) fn settle(&mut self, shape: &mut [Dim]) -> Result<()> {
         self.steps += 1;
         limits::BUILDING_STEPS.check(self.steps)?;
         limits::NODES.check(self.values().len())?;

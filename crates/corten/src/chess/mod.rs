@@ -74,10 +74,16 @@ impl<M: Borrow<Model>> Evaluator<M> {
     pub fn evaluate(&self, positions: &[Position]) -> Result<Vec<Evaluation>> {
         let mut evaluations = Vec::with_capacity(positions.len());
         for batch in positions.chunks(Evaluator::LARGEST_BATCH) {
-            let results = self.model().run([(&self.model().inputs()[0].name, self.planes(batch)?)])?;
-            let read = |output: Output| results.get(output.name()).map(Tensor::values::<f32>).transpose();
-            let (logits, values) = (results[0].values::<f32>()?, results[1].values::<f32>()?);
+            let planes = self.planes(batch)?;
+            let results = self.model().run(self.model().inputs().iter().map(|port| (&port.name, planes.clone())))?;
+            let read = |output: Output| {
+                let whole = results.get(output.name()).filter(|result| result.len() == batch.len() * output.width());
+                whole.map(Tensor::values::<f32>).transpose()
+            };
             let (wdl, moves_left) = (read(Output::Wdl)?, read(Output::MovesLeft)?);
+            let (Some(logits), Some(values)) = (read(Output::Policy)?, wdl.clone().or(read(Output::Value)?)) else {
+                bail!(Model, "the model's results are not those of an Lc0 network")
+            };
             for (row, position) in batch.iter().enumerate() {
                 let wdl = wdl.as_ref().map(|all| all.as_chunks().0[row]);
                 evaluations.push(Evaluation {

@@ -27,8 +27,7 @@ pub(super) struct Place {
 impl Place {
     pub fn tensor(&self, files: &[Arc<dyn Memory>]) -> Result<Tensor> {
         let file = files.get(self.file).ok_or_else(|| error!(Model, "there is no file {}", self.file))?;
-        let tensor = Tensor::from_memory(self.dtype, &self.shape, file.clone(), self.offset)?;
-        if tensor.is_small() { tensor.duplicate() } else { Ok(tensor) }
+        corten_formats::stored::tensor(self.dtype, &self.shape, file, self.offset)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corten_ir::{Graph, Item, Port, Result, Source, Value};
+use corten_ir::{Graph, Item, Port, Result, Source, Value, ensure, limits};
 use once_cell::race::OnceBox;
 use serde::{Deserialize, Serialize};
 
@@ -13,16 +13,16 @@ use super::Files;
 pub(super) struct Description {
     signature: Option<String>,
     format: String,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
-    state: Vec<Port>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub state: Vec<Port>,
     metadata: Vec<(String, String)>,
     operators: Vec<(String, usize)>,
     is_random: bool,
 }
 
 impl Description {
-    /// That of `source`, then those of its signatures.
+    /// That of `source`, then those of its signatures, which share its metadata and its operators.
     pub fn all_of(source: &dyn Source, signature: Option<String>) -> Vec<Self> {
         let describe = |signature: Option<String>, source: &dyn Source| Self {
             signature,
@@ -30,12 +30,19 @@ impl Description {
             inputs: source.inputs().to_vec(),
             outputs: source.outputs().to_vec(),
             state: source.state().to_vec(),
-            metadata: source.metadata(),
-            operators: source.operators(),
+            metadata: Vec::new(),
+            operators: Vec::new(),
             is_random: source.is_random(),
         };
+        let first = Self { metadata: source.metadata(), operators: source.operators(), ..describe(signature, source) };
         let others = source.signatures().into_iter().map(|(name, source)| describe(Some(name), &*source));
-        [describe(signature, source)].into_iter().chain(others).collect()
+        [first].into_iter().chain(others).collect()
+    }
+
+    /// Whether `source` takes and gives what is described.
+    fn is_true_of(&self, source: &dyn Source) -> bool {
+        [source.inputs(), source.outputs(), source.state()] == [&self.inputs, &self.outputs, &self.state]
+            && source.is_random() == self.is_random
     }
 }
 
@@ -57,6 +64,14 @@ impl Deferred {
     pub fn new(files: Arc<Files>, descriptions: Vec<Description>) -> Option<Self> {
         let name = &descriptions.first()?.format;
         let (format, _) = corten_formats::FORMATS.into_iter().find(|(format, _)| format == name)?;
+        // Calls are planned on these ports before any importer has seen them.
+        let ranks = descriptions.iter().flat_map(|own| &own.inputs).filter_map(|port| Some(port.shape.as_ref()?.len()));
+        limits::RANK.check(ranks.max().unwrap_or(0)).ok()?;
+        let is_variable = |port: &Port| port.is_optional && !port.is_sequence && port.shape.is_none();
+        descriptions
+            .iter()
+            .all(|own| own.state == descriptions[0].state && own.state.iter().all(is_variable))
+            .then_some(())?;
         Some(Self { shared: Arc::new(Shared { files, format, descriptions, parsed: OnceBox::new() }), number: 0 })
     }
 
@@ -68,10 +83,10 @@ impl Deferred {
         let Shared { files, parsed, format, .. } = &*self.shared;
         let parse = || files.parse().map_err(|error| error.within(format_args!("the saved {format} model")));
         let whole = &**parsed.get_or_try_init(|| parse().map(Box::new))?;
-        match &self.own().signature {
-            Some(name) => work(&*super::signature_of(whole, name)?),
-            None => work(whole),
-        }
+        let signature = self.own().signature.as_ref().map(|name| super::signature_of(whole, name)).transpose()?;
+        let source = signature.as_deref().unwrap_or(whole);
+        ensure!(self.own().is_true_of(source), Model, "the file is damaged: it describes another model than it holds");
+        work(source)
     }
 }
 
@@ -100,11 +115,11 @@ impl Source for Deferred {
     }
 
     fn metadata(&self) -> Vec<(String, String)> {
-        self.own().metadata.clone()
+        self.shared.descriptions[0].metadata.clone()
     }
 
     fn operators(&self) -> Vec<(String, usize)> {
-        self.own().operators.clone()
+        self.shared.descriptions[0].operators.clone()
     }
 
     fn lower(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Vec<Value>> {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corten_compile::Backend;
-use corten_ir::{DType, Graph, Guard, Item, Memory, Record, Result, Source, Tensor, Value, bail, error};
+use corten_ir::{DType, Graph, Guard, Item, Memory, Port, Record, Result, Source, Tensor, Value, bail, error};
 use serde::{Deserialize, Serialize};
 
 use super::constants::{Constants, Place};
 use super::deferred::Description;
+use crate::inputs;
 use crate::planner::{self, Imported, Planned, Recipe};
 use crate::recording::Phases;
 
@@ -26,7 +27,6 @@ struct Entry {
     recipe: Recipe,
     symbols: Vec<i64>,
     form: Vec<i64>,
-    input_count: usize,
     guards: Vec<Guard>,
     results: Vec<Item<Value>>,
     /// The length of its [`Record`], which is decoded only when a call needs it.
@@ -39,6 +39,30 @@ impl Entry {
         let holds = |guard: &Guard| guard.symbols_needed() > symbols.len() || guard.holds(symbols);
         recipe == self.recipe && symbols.starts_with(&self.form) && self.guards.iter().all(holds)
     }
+
+    /// Whether its symbols are those of some call on these inputs and state, and its results are a model's.
+    fn suits(&self, described: &Description) -> bool {
+        let (ports, results) = ([&described.inputs[..], &described.state].concat(), described.outputs.len());
+        form_of(&ports, &self.symbols) == Some(&self.form) && self.results.len() == results + described.state.len()
+    }
+}
+
+/// The counts and ranks that start a call's symbols, if the ports allow them and the sizes that follow.
+fn form_of<'a>(ports: &[Port], symbols: &'a [i64]) -> Option<&'a [i64]> {
+    let (counts, mut rest) = symbols.split_at_checked(ports.len())?;
+    let ranks =
+        rest.split_off(..counts.iter().try_fold(0usize, |sum, &count| sum.checked_add(count.max(0) as usize))?)?;
+    let mut next_ranks = ranks.iter();
+    for (port, &count) in ports.iter().zip(counts) {
+        let least = if port.is_optional { -1 } else { 0 };
+        (count >= least && (port.is_sequence || count == 1 || count == -1)).then_some(())?;
+        for &rank in next_ranks.by_ref().take(count.max(0) as usize) {
+            let sizes = rest.split_off(..usize::try_from(rank).ok()?)?;
+            let shape: Vec<usize> = sizes.iter().map(|&size| size.try_into().ok()).collect::<Option<_>>()?;
+            inputs::allows_shape(port, &shape).then_some(())?;
+        }
+    }
+    Some(&symbols[..counts.len() + ranks.len()])
 }
 
 /// Starts the section. The records follow it.
@@ -66,19 +90,11 @@ pub(super) fn encode(
         if entries.len() == MOST_GRAPHS || entries.iter().any(|entry| entry.accepts(recipe, &symbols)) {
             continue;
         }
-        let Imported { graph, input_count, form, results } =
+        let Imported { graph, form, results, .. } =
             planner::import_with(source, recipe, &symbols, Some(recall(symbols.clone())), false)?;
         let graph = recipe.optimize(&graph)?;
         let record = encoded(&Record::of(&graph, |tensor| constants.keep(tensor)));
-        entries.push(Entry {
-            recipe,
-            symbols,
-            form,
-            input_count,
-            guards: graph.guards.to_vec(),
-            results,
-            bytes: record.len(),
-        });
+        entries.push(Entry { recipe, symbols, form, guards: graph.guards.to_vec(), results, bytes: record.len() });
         records.extend(record);
     }
     let index = Index { entries, places: constants.places, has_copies: constants.has_copies };
@@ -107,9 +123,12 @@ pub(super) struct Graphs {
 
 impl Graphs {
     pub fn decode(section: Arc<dyn Memory>, files: Vec<Arc<dyn Memory>>) -> Option<(Vec<Description>, Self)> {
-        let ((descriptions, index), records) = postcard::take_from_bytes::<(_, Index)>(section.bytes()).ok()?;
+        let ((descriptions, index), records) =
+            postcard::take_from_bytes::<(Vec<Description>, Index)>(section.bytes()).ok()?;
         // With no graphs, the source is better parsed at once, while other threads check the file.
-        index.entries.first()?;
+        let (described, count) = (descriptions.first()?, index.entries.len());
+        ((1..=MOST_GRAPHS).contains(&count) && index.entries.iter().all(|entry| entry.suits(described)))
+            .then_some(())?;
         let first_record = section.size() - records.len();
         Some((descriptions, Self { index, section, first_record, files, is_abandoned: AtomicBool::new(false) }))
     }
@@ -126,13 +145,13 @@ impl Graphs {
         self.section.check_unchanged()?;
         let mut phases = Phases::default();
         // If the call's sizes break a shape rule, the importer says so better.
-        let Ok(optimized) = phases.time("read the saved graph", || self.replay(number, symbols)) else {
+        let Ok(optimized) = phases.time("read the saved graph", || self.replay(source, number, symbols)) else {
             return Ok(None);
         };
         Ok(Some(Planned::of(optimized, source, backends, phases)?).filter(|planned| planned.accepts(symbols)))
     }
 
-    fn replay(&self, number: usize, symbols: &[i64]) -> Result<Imported> {
+    fn replay(&self, source: &dyn Source, number: usize, symbols: &[i64]) -> Result<Imported> {
         let Index { entries, places, .. } = &self.index;
         let (entry, damaged) = (&entries[number], || error!(Model, "a saved graph is damaged"));
         let start = entries[..number].iter().fold(self.first_record, |start, entry| start.saturating_add(entry.bytes));
@@ -143,10 +162,31 @@ impl Graphs {
         let mut mixed = entry.symbols.clone();
         mixed.iter_mut().zip(symbols).for_each(|(saved, own)| *saved = *own);
         let symbols = if entry.accepts(entry.recipe, &mixed) { mixed } else { entry.symbols.clone() };
-        let find = |number: usize| places.get(number).ok_or_else(damaged)?.tensor(&self.files);
-        let graph = record.replay(symbols, &entry.guards, find)?;
+        let (mut begun, inputs) = planner::begin(source, entry.recipe, &symbols, None)?;
+        let graph = &mut begun.graph;
+        let (inputs, read) =
+            (Vec::from_iter(inputs.iter().flat_map(Item::tensors).copied()), &symbols[graph.call_symbols().len()..]);
+
+        // Small constants are copied, and any number of them may overlap in the file.
+        let mut allowance = self.files.iter().map(|file| file.size()).sum::<usize>().saturating_mul(4);
+        let find = |number: usize| {
+            let tensor = places.get(number).ok_or_else(damaged)?.tensor(&self.files)?;
+            let copied = if tensor.is_small() { tensor.bytes().len() } else { 0 };
+            allowance = allowance.checked_sub(copied).ok_or_else(damaged)?;
+            Ok(tensor)
+        };
+        record.replay(graph, &inputs, (&entry.guards, read), find)?;
         self.files.iter().for_each(|file| file.release(0..file.size()));
-        Ok(Imported { graph, input_count: entry.input_count, form: entry.form.clone(), results: entry.results.clone() })
+
+        let mut outputs = graph.outputs.iter().copied();
+        begun.results = entry.results.iter().map(|item| item.refill(&mut outputs)).collect();
+        // The state becomes the next call's input without another check.
+        let is_state = |(port, item): (&Port, &Item<Value>)| match item {
+            Item::Tensor(value) => graph.dtype(*value) == port.dtype,
+            other => matches!(other, Item::Absent),
+        };
+        let mut state = source.state().iter().zip(&begun.results[source.outputs().len()..]);
+        if outputs.next().is_none() && state.all(is_state) { Ok(begun) } else { Err(damaged()) }
     }
 
     /// Stops serving calls if plans from the source could not share their weights with those from here. Says whether

@@ -5,14 +5,7 @@ use corten_ir::{DType, Dim, Graph, Math, Op, Reduction, Result, Scalar, Tensor, 
 use super::stored::{Stored, uncast, varying_along};
 use crate::rewrite::windows::absorb_padding;
 
-/// Real sums of more products could overflow `int32`.
-const DEEPEST: i64 = i32::MAX as i64 / (255 * 255);
-
 /// A product of an 8-bit or 16-bit input and 8-bit weights as an [`Op::IntegerProduct`], times their scales.
-///
-/// Backends may count on what this checks. The weights are one constant matrix, or a kernel of at most two axes, with
-/// a zero point per column. The input has one zero point, or in a matmul one per row. A 16-bit input has
-/// none, nor have its weights, and is not convolved in groups.
 pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>> {
     let (is_conv, last) = match &graph[value].op {
         Op::Conv { window, .. } if window.kernel.len() <= 2 => (true, window.kernel.len() + 1),
@@ -23,7 +16,7 @@ pub(super) fn multiply(graph: &mut Graph, value: Value) -> Result<Option<Value>>
     let (input, weights) = (node.inputs[0], node.inputs[1]);
     let Some(matrix) = varying_along(graph, weights, |axis| is_conv || axis + 1 >= last)? else { return Ok(None) };
     let depth = (graph.count(matrix) / &node.ty.shape[last]).as_fixed();
-    if !graph[matrix].is_constant || depth.is_none_or(|depth| depth > DEEPEST) {
+    if !graph[matrix].is_constant || depth.is_none_or(|depth| depth > Op::DEEPEST_INTEGER_SUM) {
         return Ok(None);
     }
     let (Some(left), Some(right)) = (Stored::of_any_width(graph, input)?, Stored::of(graph, weights)?) else {
