@@ -1,8 +1,6 @@
 """Writes the small models that ONNX's node tests and Corten's own tests generate into a folder."""
 
-import hashlib
-import sys
-from pathlib import Path
+import seeding  # isort: skip
 
 import numpy as np
 import onnx
@@ -10,13 +8,12 @@ import pytest
 
 import corten
 
-TESTS = Path(__file__).parents[2] / "tests/onnx"
-LARGEST = 4096
+TESTS = seeding.ROOT / "tests/onnx"
 
 
 def keep(model):
-    if isinstance(model, bytes) and len(model) <= LARGEST:
-        Path(sys.argv[1], hashlib.sha1(model).hexdigest()).write_bytes(model)
+    if isinstance(model, bytes):
+        seeding.keep([model], largest=4096)
 
 
 def keep_node_cases():

@@ -8,8 +8,9 @@ mod small;
 use std::path::Path;
 use std::sync::Arc;
 
-use corten::{Extent, Item, Model, Options, Port, Result, Tensor};
+use corten::{Extent, Item, Memory, Model, Options, Port, Result, Tensor};
 use corten_formats::Neighbours;
+use corten_ir::bail;
 
 pub use small::Small;
 
@@ -36,6 +37,10 @@ macro_rules! target {
 /// The kernels if this build has them, and else the reference loops.
 pub fn options() -> Options {
     Options::default().with_backends([if cfg!(feature = "cpu") { "cpu" } else { "reference" }]).with_threads(1)
+}
+
+pub fn no_neighbours(name: &Path) -> Result<Arc<dyn Memory>> {
+    bail!(Io, "there is no {}", name.display())
 }
 
 /// Parses a file of any format, and runs it if it is [`Small`].

@@ -18,6 +18,7 @@ use parking_lot::RwLock;
 
 #[cfg(feature = "opencl")]
 pub use self::queue::QueueBlas;
+pub use self::records::check_results;
 pub use self::search::{GemmProgress, GemmTrial, TunedGemm};
 pub use self::standalone::{GemmLaunch, GemmSource};
 

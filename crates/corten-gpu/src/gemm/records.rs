@@ -119,14 +119,25 @@ impl Records {
     }
 
     pub fn import(&mut self, json: &str, target: &Target) -> Result<usize> {
-        let records: Vec<Record> = serde_json::from_str(json.trim_start_matches('\u{feff}'))
-            .map_err(|cause| error!(Input, "these are not exported results: {cause}"))?;
-        for (number, Record { shape, choice, .. }) in (1..).zip(&records) {
-            let problem = shape.problem(target).map_err(|error| error.within(format_args!("result {number}")))?;
-            ensure!(problem.admits(choice, target), Input, "result {number} is a kernel that this device cannot run");
-        }
+        let records = exported(json, target)?;
         let count = records.len();
         records.into_iter().try_for_each(|record| self.save(Record { device: self.device.clone(), ..record }))?;
         Ok(count)
     }
+}
+
+fn exported(json: &str, target: &Target) -> Result<Vec<Record>> {
+    let records: Vec<Record> = serde_json::from_str(json.trim_start_matches('\u{feff}'))
+        .map_err(|cause| error!(Input, "these are not exported results: {cause}"))?;
+    for (number, Record { shape, choice, .. }) in (1..).zip(&records) {
+        let problem = shape.problem(target).map_err(|error| error.within(format_args!("result {number}")))?;
+        ensure!(problem.admits(choice, target), Input, "result {number} is a kernel that this device cannot run");
+    }
+    Ok(records)
+}
+
+/// Checks exported results as an import on an H100 would. The fuzzer has no device.
+#[doc(hidden)]
+pub fn check_results(json: &str) -> Result<()> {
+    exported(json, &Target::nvidia(90, 132, 227 << 10)).map(drop)
 }

@@ -1,0 +1,5 @@
+//! An Arm NN file.
+
+#![cfg_attr(fuzzing, no_main)]
+
+corten_fuzz::target!(|bytes| corten_fuzz::load_and_run(bytes, &corten_fuzz::no_neighbours));
