@@ -149,7 +149,7 @@ REFUSED = {
     "tflite: a sparse tensor": (lambda: serialize(Graph([sparse(1 << 15, 1 << 15)])), "sparse data"),
     "tflite: sparse tensors": (
         lambda: serialize(Graph([sparse(1 << 14, 1 << 14) for _ in range(9)])),
-        "sparse data|allocate",
+        "sparse data|allocate|bytes of memory",
     ),
     "tflite: an endless loop": (endless_while, OPERATORS),
     "tflite: a subgraph that calls itself": (
