@@ -45,7 +45,13 @@ extern "C" fn append_cuda(mut options: Mut<SessionOptions>, cuda: In<Cuda>) -> S
     status(|| append(options.get()?, format!("cuda:{}", cuda.get()?.card)))
 }
 
-extern "C" fn SessionOptionsAppendExecutionProvider(mut options: Mut<SessionOptions>, name: Text) -> Status {
+extern "C" fn SessionOptionsAppendExecutionProvider(
+    mut options: Mut<SessionOptions>,
+    name: Text,
+    _keys: Array<Text>,
+    _values: Array<Text>,
+    _count: Count,
+) -> Status {
     status(|| match name.get()? {
         "CPU" | "CPUExecutionProvider" => append(options.get()?, "cpu".to_owned()),
         name => bail!(Unsupported, "Corten has no execution provider {name:?}"),

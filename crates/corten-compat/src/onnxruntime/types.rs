@@ -4,10 +4,21 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 
-use corten::Port;
+use corten::{DType, Port, Result};
 
 use super::{Status, release, status};
-use crate::ffi::{Array, Count, In, Mut, Out, Text, axes, dtype_code};
+use crate::ffi::{self, Array, Count, In, Mut, Out, Text, axes};
+
+/// `ONNXTensorElementDataType` has ONNX's numbers but for these, which it took in another order.
+const RENUMBERED: [(c_int, DType); 3] = [(24, DType::U2), (25, DType::I2), (26, DType::F8E8M0)];
+
+pub fn dtype(code: c_int) -> Result<DType> {
+    RENUMBERED.iter().find(|own| own.0 == code).map_or_else(|| ffi::dtype(code), |own| Ok(own.1))
+}
+
+pub fn dtype_code(dtype: DType) -> c_int {
+    RENUMBERED.iter().find(|own| own.1 == dtype).map_or_else(|| ffi::dtype_code(dtype), |own| own.0)
+}
 
 /// `OrtTensorTypeAndShapeInfo`
 #[derive(Clone, Default)]

@@ -8,9 +8,9 @@ use corten::{Buffer, DType, Item, Memory, Result, Tensor};
 use corten_ir::{bail, ensure, error};
 
 use super::memory::{Allocator, HOST, Place};
-use super::types::{TensorType, Type};
+use super::types::{TensorType, Type, dtype, dtype_code};
 use super::{Status, release, status};
-use crate::ffi::{self, Array, Count, In, Out, dtype_code};
+use crate::ffi::{self, Array, Count, In, Out};
 
 pub type Value = Item<Arc<Dense>>;
 
@@ -59,7 +59,7 @@ fn whole_bytes(dtype: DType) -> Result<DType> {
 
 /// The type, and the bytes that a tensor of it takes.
 fn measure(code: c_int, sizes: &[i64]) -> Result<(DType, usize)> {
-    let dtype = whole_bytes(ffi::dtype(code)?)?;
+    let dtype = whole_bytes(dtype(code)?)?;
     Ok((dtype, Tensor::byte_len(dtype, &ffi::shape(sizes)?)?))
 }
 
