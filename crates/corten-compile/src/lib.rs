@@ -18,7 +18,7 @@ pub use backend::{Backend, Precision, Program, Stopwatch};
 pub use cache::{Recent, WeightCache};
 pub use gemm::{Gemm, Lines, Matrix, Order, RowGemm};
 pub use memory::{Arena, Block, MemoryMap};
-pub use partition::extract;
+pub use partition::{extract, is_free};
 pub use plan::{Account, Diverged, Plan, PlannedStep};
 pub use reference::Reference;
 pub use rewrite::{

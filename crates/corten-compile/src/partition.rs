@@ -23,7 +23,8 @@ pub(crate) struct Partition {
     exported: HashSet<(usize, Value)>,
 }
 
-fn is_free(graph: &Graph, value: Value) -> bool {
+/// Whether a node takes no step of its own.
+pub fn is_free(graph: &Graph, value: Value) -> bool {
     graph[value].is_constant || matches!(graph[value].op, Op::Input(_) | Op::Sizes(_) | Op::View(_))
 }
 

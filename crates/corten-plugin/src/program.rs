@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use corten_compile::{Program, Spares, Stopwatch, Tally, Uses, Work, extract};
+use corten_compile::{Program, Spares, Stopwatch, Tally, Uses, Work, extract, is_free};
 use corten_ir::{Graph, Layout, Op, Result, Tensor, Value, evaluate_shape};
 
 use crate::Plugin;
@@ -40,10 +40,6 @@ struct Builder<'a> {
     tally: Tally<'a>,
     stored: HashSet<Value>,
     program: Steps,
-}
-
-fn is_free(graph: &Graph, value: Value) -> bool {
-    graph[value].is_constant || matches!(graph[value].op, Op::Input(_) | Op::Sizes(_) | Op::View(_))
 }
 
 impl Builder<'_> {
