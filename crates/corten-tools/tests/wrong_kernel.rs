@@ -12,10 +12,10 @@ use corten_tools::profile::profile;
 
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shapes/model.onnx");
 
-/// Takes the nodes that it is told to, and multiplies their results by a factor.
-struct Wrong<F>(F, f64);
+/// Takes the nodes that it is told to, and puts their results through a function.
+struct Wrong<F>(F, fn(f64) -> f64);
 
-struct Exaggerating(Box<dyn Program>, f64);
+struct Spoiling(Box<dyn Program>, fn(f64) -> f64);
 
 impl<F: Fn(&Graph, Value) -> bool + Send + Sync> Backend for Wrong<F> {
     fn name(&self) -> &str {
@@ -27,13 +27,13 @@ impl<F: Fn(&Graph, Value) -> bool + Send + Sync> Backend for Wrong<F> {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Exaggerating(Reference::default().compile(graph)?, self.1)))
+        Ok(Box::new(Spoiling(Reference::default().compile(graph)?, self.1)))
     }
 }
 
-impl Program for Exaggerating {
+impl Program for Spoiling {
     fn run(&self, symbols: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let spoil = |it: &Tensor| Tensor::from_fn(it.dtype(), it.shape(), |at| (self.1 * it.get(at).float()).into());
+        let spoil = |it: &Tensor| Tensor::from_fn(it.dtype(), it.shape(), |at| self.1(it.get(at).float()).into());
         self.0.run(symbols, inputs)?.iter().map(spoil).collect()
     }
 
@@ -44,7 +44,7 @@ impl Program for Exaggerating {
 
 fn planted(takes: impl Fn(&Graph, Value) -> bool + Send + Sync + 'static) -> Model {
     let model = Model::load(MODEL, &Options::default()).unwrap();
-    let wrong: Arc<dyn Backend> = Arc::new(Wrong(takes, 1.5));
+    let wrong: Arc<dyn Backend> = Arc::new(Wrong(takes, |x| 1.5 * x));
     model.fork_to([wrong].into_iter().chain(model.backends().iter().cloned()).collect())
 }
 
@@ -150,16 +150,20 @@ impl Source for Brittle {
 }
 
 #[test]
-fn a_quantised_layer_may_be_a_step_off_and_no_more() {
-    let compared_with = |factor: f64| {
+fn a_quantised_layer_may_be_a_step_off_but_not_throughout() {
+    let compared_with = |spoil: fn(f64) -> f64| {
         let shape = Some(vec![Extent::Fixed(100), Extent::Fixed(4)]);
         let source = Brittle([Port::new("x", DType::U8, shape), Port::new("y", DType::I64, None)]);
         let takes = |graph: &Graph, at| comes_from(graph, at, "second") && matches!(graph[at].op, Op::Softmax);
-        let backends: [Arc<dyn Backend>; 2] = [Arc::new(Wrong(takes, factor)), Arc::new(Reference::default())];
+        let backends: [Arc<dyn Backend>; 2] = [Arc::new(Wrong(takes, spoil)), Arc::new(Reference::default())];
         compared(&Model::on_backends(Arc::new(source), backends.into()))
     };
-    let (sound, wrong) = (compared_with(1.003), compared_with(1.04));
+    let (sound, wrong) = (compared_with(|x| 1.003 * x), compared_with(|x| 1.04 * x));
     assert!(sound.passed && !sound.tensors[0].passed && sound.first_divergence.is_none(), "{sound}");
     assert!(!wrong.passed && wrong.to_string().ends_with("FAILED: 1 of 3 layers wrong on equal inputs\n"), "{wrong}");
     assert_eq!(wrong.first_divergence.unwrap().name, "second");
+
+    let biased = compared_with(|x| x + 0.9 / 250.0);
+    assert!(!biased.passed && biased.to_string().contains("its errors lean one way, by +0."), "{biased}");
+    assert_eq!(biased.first_divergence.unwrap().difference.absolute, 1.0);
 }

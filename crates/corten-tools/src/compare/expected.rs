@@ -1,10 +1,12 @@
 //! Results that were saved earlier, perhaps by another engine.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use corten::{DType, Model, Outputs, Result, Tensor};
 use corten_ir::{bail, ensure};
 
+use super::judge::by_name;
 use super::{Checked, Judge};
 use crate::inputs::{Content, Entry, Input, read_path};
 
@@ -49,22 +51,25 @@ impl Expected {
         outputs: &Outputs,
         judge: &Judge,
     ) -> Result<Vec<Checked>> {
-        let is_known = |name: &str| outputs.get(name).is_some() || judge.layers.iter().any(|layer| layer.name == name);
+        let mut results = by_name(outputs);
+        let is_known = |name: &str| results.contains_key(name) || judge.place(name).is_some();
         let is_input = |name: &str| !is_known(name) && model.inputs().iter().any(|port| port.name == name);
         let entries = Vec::from_iter(self.entries.iter().filter(|entry| !entry.name.as_deref().is_some_and(is_input)));
         ensure!(!entries.is_empty(), Input, "{} holds no results to compare with", self.title);
         let given =
             Vec::from_iter(entries.iter().map(|it| it.name.as_deref().filter(|name| it.is_firm || is_known(name))));
-        let mut unclaimed = outputs.iter().map(|(name, _)| name).filter(|name| !given.contains(&Some(name)));
+        let claimed = HashSet::<_>::from_iter(given.iter().flatten());
+        let mut unclaimed = outputs.iter().map(|(name, _)| name).filter(|name| !claimed.contains(name));
         let Some(names) = given.iter().map(|name| name.or_else(|| unclaimed.next())).collect::<Option<Vec<_>>>() else {
             bail!(Input, "{} holds more tensors without a name than the model has outputs", self.title);
         };
 
-        let inner = Vec::from_iter(names.iter().copied().filter(|name| outputs.get(name).is_none()));
+        let inner = Vec::from_iter(names.iter().copied().filter(|name| !results.contains_key(name)));
         let run = || model.fork().run_to(inner.iter().copied(), inputs.iter().map(Input::named));
         let inner = (!inner.is_empty()).then(run).transpose().map_err(|error| error.within(&self.title))?;
+        results.extend(inner.iter().flat_map(Outputs::iter));
         let check = |(name, entry): (&str, &Entry)| {
-            let Some(actual) = outputs.get(name).or_else(|| inner.as_ref()?.get(name)) else {
+            let Some(actual) = results.get(name) else {
                 bail!(
                     Input,
                     "{}: {name:?} is a sequence, whose tensors are called \"{name}[0]\" and so on",

@@ -1,5 +1,7 @@
 //! Whether a tensor is close enough to another.
 
+use std::collections::HashMap;
+
 use corten::{DType, Layer, Model, Outputs, Precision, Tensor};
 use corten_ir::{Graph, Op, Term};
 use serde::Serialize;
@@ -15,6 +17,9 @@ pub struct Checked {
     pub shape: Vec<usize>,
     #[serde(flatten)]
     pub difference: Difference,
+    /// For a quantised layer on equal inputs, the mean of its signed differences, in steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bias: Option<f64>,
     pub passed: bool,
 }
 
@@ -22,9 +27,25 @@ pub(super) struct Judge {
     pub tolerance: f64,
     pub atol: f64,
     pub layers: Vec<Layer>,
+    places: HashMap<String, usize>,
+}
+
+/// [`Outputs::get`] searches, which is too slow when every layer is a result.
+pub(super) fn by_name(outputs: &Outputs) -> HashMap<&str, &Tensor> {
+    outputs.iter().collect()
 }
 
 impl Judge {
+    pub fn new(tolerance: f64, atol: f64, layers: Vec<Layer>) -> Self {
+        let places = layers.iter().enumerate().map(|(place, layer)| (layer.name.clone(), place)).collect();
+        Self { tolerance, atol, layers, places }
+    }
+
+    /// Where the layer of this name is among the layers.
+    pub fn place(&self, name: &str) -> Option<usize> {
+        self.places.get(name).copied()
+    }
+
     pub fn check(&self, name: &str, actual: &Tensor, expected: Option<&Tensor>) -> Checked {
         let missing = || Difference::infinite("the other side has no such tensor".to_owned());
         let difference = expected.map_or_else(missing, |expected| Difference::of(actual, expected));
@@ -33,20 +54,20 @@ impl Judge {
             || (matches!(actual.dtype(), DType::I32 | DType::U32) && self.tolerance < QUANTISED.0);
         Checked {
             name: name.to_owned(),
-            source: self.layers.iter().find(|layer| layer.name == name).map(|layer| layer.source.clone()),
+            source: self.place(name).map(|place| self.layers[place].source.clone()),
             dtype: actual.dtype().name(),
             shape: actual.shape().to_vec(),
             passed: difference.absolute <= self.atol || (!is_exact && difference.relative <= self.tolerance),
             difference,
+            bias: None,
         }
     }
 
     pub fn check_all(&self, actual: &Outputs, expected: &Outputs) -> Vec<Checked> {
-        let mut checked = Vec::from_iter(actual.iter().map(|(name, own)| self.check(name, own, expected.get(name))));
-        for (name, tensor) in expected.iter().filter(|(name, _)| actual.get(name).is_none()) {
-            checked.push(self.check(name, tensor, None));
-        }
-        checked
+        let [found, wanted] = [actual, expected].map(by_name);
+        let checked = actual.iter().map(|(name, own)| self.check(name, own, wanted.get(name).copied()));
+        let missing = expected.iter().filter(|(name, _)| !found.contains_key(name));
+        checked.chain(missing.map(|(name, tensor)| self.check(name, tensor, None))).collect()
     }
 }
 

@@ -86,7 +86,7 @@ pub fn compare(
     let other = if let Against::Backend(options) = against { Some(model.fork_with(options)?) } else { None };
     let backends = model.backends().iter().chain(other.iter().flat_map(Model::backends));
     let usual = usual_tolerance(model, &graph, &Vec::from_iter(backends.map(|backend| backend.precision())));
-    let judge = Judge { tolerance: args.tolerance.unwrap_or(usual.0), atol: args.atol, layers: Layer::all(&graph) };
+    let judge = Judge::new(args.tolerance.unwrap_or(usual.0), args.atol, Layer::all(&graph));
     let mut report = Comparison {
         subject: subject.to_owned(),
         inputs: inputs.clone(),
@@ -130,9 +130,8 @@ pub fn compare(
             ensure!(args.tensors.is_empty() && !args.layers, Input, "--tensor and --layers need a backend; {reason}");
             report.against.clone_from(&expected.title);
             report.tensors = expected.check(model, inputs, &outputs, &judge)?;
-            let place = |checked: &&Checked| judge.layers.iter().position(|layer| layer.name == checked.name);
-            let first = report.tensors.iter().filter(fails).min_by_key(|checked| place(checked).unwrap_or(usize::MAX));
-            report.first_divergence = first.cloned();
+            let place = |checked: &&Checked| judge.place(&checked.name).unwrap_or(usize::MAX);
+            report.first_divergence = report.tensors.iter().filter(fails).min_by_key(place).cloned();
         }
         (Against::Backend(_), None) => unreachable!("it was opened above"),
     }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use corten::{DType, Layer, Model, Outputs, Result, Tensor};
+use corten::{DType, Layer, Model, Outputs, Result, Scalar, Tensor};
 use corten_compile::{Plan, Reference, rewrite};
 use corten_ir::{Graph, Value};
 
@@ -21,6 +21,20 @@ fn allowed_steps(dtype: DType) -> Option<f64> {
         DType::U16 | DType::I16 => Some(8.0),
         _ => None,
     }
+}
+
+/// The mean signed difference, and the most that sound kernels give, as a share of their allowed steps. Elements at either
+/// end of the expected range are left out, as clamping hides their errors.
+fn bias(actual: &Tensor, expected: &Tensor) -> (f64, f64) {
+    // Where every result is a tie, as when 127.5 is taken from pixels, another rule for ties gives half a step.
+    const SOUND: f64 = 0.6;
+    let wanted = || expected.scalars().map(Scalar::float);
+    let ends = [f64::min, f64::max].map(|end| wanted().reduce(end));
+    let inner = actual.scalars().zip(wanted()).filter(|&(_, wanted)| !ends.contains(&Some(wanted)));
+    let (sum, count) = inner.fold((0.0, 0.0), |(sum, count), (own, wanted)| (sum + own.float() - wanted, count + 1.0));
+    let count = f64::max(count, 1.0);
+    // Few elements may lean by chance, so three standard errors are added.
+    (sum / count, SOUND + 1.5 / count.sqrt())
 }
 
 /// Checks the layers and then the outputs of `model`, whose `graph` and `outputs` these are. It gives nothing if that
@@ -61,9 +75,14 @@ pub(super) fn check(
     let cuts = Vec::from_iter(layers.iter().map(|layer| layer.value).zip(cuts));
     let expected = compute_from(graph, given.map(|input| input.tensor.clone()).collect(), &cuts)?;
     let check = |((name, actual), expected): ((&str, &Tensor), &Tensor)| {
-        let checked = judge.check(name, actual, Some(expected));
-        let is_near = allowed_steps(actual.dtype()).map(|steps| checked.difference.absolute <= steps.max(judge.atol));
-        Checked { passed: is_near.unwrap_or(checked.passed), ..checked }
+        let mut checked = judge.check(name, actual, Some(expected));
+        let Some(steps) = allowed_steps(actual.dtype()) else { return checked };
+        let ((bias, most_bias), largest) = (bias(actual, expected), checked.difference.absolute);
+        let leans = bias.abs() > most_bias * steps;
+        if leans && largest <= steps {
+            checked.difference.worst = Some(format!("its errors lean one way, by {bias:+.2} of a step on average"));
+        }
+        Checked { passed: largest <= judge.atol || (largest <= steps && !leans), bias: Some(bias), ..checked }
     };
     Ok(actual.iter().zip(&expected).map(check).collect())
 }
