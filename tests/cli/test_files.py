@@ -1,14 +1,18 @@
 """`corten run` on NumPy's files."""
 
 import os
+import subprocess
+import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from builders import call, difference, echo, model_of, normal, refused, save
+from builders import call, difference, echo, linear, model_of, normal, refused, reported, save
 
 A, B = normal(2, 3), normal(2, 3, seed=1)
 
@@ -116,6 +120,54 @@ def test_wrong_destinations_leave_nothing(pair, output, words):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert words in refused("run", pair, "a.npy", "b.npy", "-o", output)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("weights", "command"),
+    [
+        ("w", "run model.onnx a.npy -o ./w"),
+        ("w", "inspect model.onnx --dot w"),
+        ("w", "profile model.onnx --trace w"),
+        ("w.tosa", "convert model.onnx w.tosa"),
+        ("w.corten", "convert model.onnx w.corten"),
+    ],
+)
+def test_external_weights_are_not_written_over(pair, weights, command):
+    onnx.save(linear(B.T), "model.onnx", save_as_external_data=True, location=weights, size_threshold=0)
+    assert "is being read" in refused(*command.split())
+    assert Path(weights).read_bytes() == B.T.tobytes()
+
+
+def test_an_input_in_a_folder_is_not_written_over():
+    onnx.save_tensor(onnx.numpy_helper.from_array(A), "input_0.pb")
+    assert "is being read" in refused("run", save(echo()), ".", "-o", "input_0.pb")
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("run model.onnx --labels /dev/zero", "over 256 MiB"),
+        ("accuracy model.onnx . --list /dev/zero", "over 256 MiB"),
+        ("run model.onnx /dev/stdin", "over 256 MiB"),
+        ("run model.onnx /dev/zero", "not a .npy"),
+        ("compare model.onnx --against /dev/zero", "not a .npy"),
+    ],
+)
+def test_a_file_with_no_end_is_refused(command, words):
+    save(echo(shape=[1, 3, 2, 2]))
+    with subprocess.Popen(["yes", "1"], stdout=subprocess.PIPE) as ones:
+        assert words in call(*command.split(), status=1, stdin=ones.stdout).stderr.decode()
+
+
+def test_no_entry_leads_out_of_the_folder_that_it_is_unpacked_in(pair):
+    entries = {"/a/y": "a/y#0", "a/y": "a/y", "../../y": "y", "..\\z": "z", "C:/x": "C/x", "y:0": "y:0", "/b": "b"}
+    nodes = [helper.make_node("Add", ["x", last], [name]) for last, name in pairwise(["x", *entries])]
+    save(model_of(nodes, {"x": ("float32", [2, 3])}, dict.fromkeys(entries, ("float32", [2, 3]))))
+    call("run", "model.onnx", "a.npy", "-o", "out.npz")
+    assert zipfile.ZipFile("out.npz").namelist() == [f"{entry}.npy" for entry in entries.values()]
+    np.testing.assert_array_equal(np.load("out.npz")["a/y#0"], A + A)
+    report = reported("compare", "model.onnx", "a.npy", "--against", "out.npz")
+    assert [tensor["name"] for tensor in report["tensors"]] == list(entries)
 
 
 def test_a_sequence_is_not_cut_down_to_one_array(pair):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import corten
-from builders import normal
+from builders import normal, refused
 from shared_data import shared
 from wire import encode
 
@@ -87,6 +87,11 @@ def test_a_loop_sets_variables(tmp_path):
     for start, rounds in [(90, 4), (100, 0), (98, 1), (89, 4)]:
         result = model.run({"x": np.full((2, 3, 2), start, np.float32)})["x"]
         np.testing.assert_array_equal(result, np.broadcast_to(start + rounds * np.c_[[1, 2, 3]], (2, 3, 2)))
+
+
+@pytest.mark.parametrize("name", ["m.pdmodel", "m.pdiparams"])
+def test_the_command_writes_over_neither_file(tmp_path, name):
+    assert "is being read" in refused("inspect", pdmodel(tmp_path, [GROW]), "--dot", tmp_path / name)
 
 
 def test_a_saved_model_has_its_weights_aligned(tmp_path):

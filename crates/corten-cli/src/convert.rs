@@ -66,9 +66,9 @@ impl Command {
             let others: String = EXPORTS.iter().map(|(extension, ..)| format!(" or .{extension}")).collect();
             error!(Input, "cannot tell which format to write: {file} must end in .corten{others}")
         })?;
-        save::check_not_read(&self.output, [&*self.model.path])?;
         // Nothing is run, so no weights need packing.
         let model = self.model.load_with(&self.model.options().with_backends(["reference"]))?;
+        save::check_not_read(&self.output, save::sources(&model, &self.files))?;
         let inputs = self.inputs(&model)?;
         let bytes = export(&model, &inputs).map_err(|error| SizeArgs::advise(error, &inputs))?;
         save::write(&self.output, |file| file.write_all(&bytes))?;
@@ -79,9 +79,12 @@ impl Command {
         self.files.read_or_generate(model, &self.sizes)
     }
 
-    /// Runs the model first, so that the file holds its graph. The file may be the one that was read: it keeps all of it.
+    /// Runs the model first, so that the file holds its graph.
     fn save(&self, file: String) -> Result<Report> {
         let model = self.model.load()?;
+        // The model's own file may be replaced, as the new one keeps all of it.
+        let own = model.paths().first();
+        save::check_not_read(&self.output, save::sources(&model, &self.files).filter(|path| Some(path) != own))?;
         let run = |inputs: Vec<Input>| {
             // The first call of a stateful model has a graph of its own.
             let mut calls = 0..=usize::from(model.is_stateful());

@@ -61,7 +61,7 @@ impl Command {
 
     fn of_model(&self, model: &Model) -> Result<Inspection> {
         if let Some(path) = &self.dot {
-            save::check_not_read(path, self.files.paths(model.inputs()).chain([&*self.model.path]))?;
+            save::check_not_read(path, save::sources(model, &self.files))?;
         }
         let unplanned = Inspection::of_file(&**model.source());
         if self.no_steps {

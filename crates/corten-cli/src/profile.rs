@@ -52,7 +52,7 @@ impl Command {
         let [html, trace] = [&self.html, &self.trace].map(|path| path.as_deref().map(save::resolved));
         ensure!(html.is_none() || html != trace, Input, "--html and --trace name the same file");
         for path in self.html.iter().chain(&self.trace) {
-            save::check_not_read(path, self.files.paths(model.inputs()).chain([&*self.model.path]))?;
+            save::check_not_read(path, save::sources(&model, &self.files))?;
         }
         let inputs = self.files.read_or_generate(&model, &self.sizes)?;
         let mut report = profile(&model, &inputs, self.runs.map(usize::from))?;

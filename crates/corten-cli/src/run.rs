@@ -75,7 +75,7 @@ impl Command {
         let labels = self.labels.as_deref().map(Labels::read).transpose()?;
         let model = self.model.load()?;
         if let Some(path) = &self.output {
-            let sources = self.files.paths(model.inputs()).chain([&*self.model.path]).chain(self.labels.as_deref());
+            let sources = save::sources(&model, &self.files).chain(self.labels.clone());
             let count = if self.tensors.is_empty() { model.outputs().len() } else { self.tensors.len() };
             save::check_holds(path, count)?;
             save::check_not_read(path, sources)?;

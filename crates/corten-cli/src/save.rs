@@ -1,12 +1,12 @@
 //! Writes results to files, whole or not at all.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use corten::writing::write;
-use corten::{Outputs, Result};
+use corten::{Model, Outputs, Result};
 use corten_ir::ensure;
+use corten_tools::inputs::FileArgs;
 use corten_tools::npy;
 use corten_tools::text::printable;
 use serde::Serialize;
@@ -47,8 +47,14 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.to_owned())
 }
 
-pub(crate) fn check_not_read<'a>(path: &Path, sources: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let is_source = path.is_file() && sources.into_iter().any(|source| resolved(source) == resolved(path));
+/// The model's own file, then those of its weights and inputs.
+pub(crate) fn sources(model: &Model, files: &FileArgs) -> impl Iterator<Item = PathBuf> {
+    model.paths().iter().cloned().chain(files.paths(model.inputs()))
+}
+
+pub(crate) fn check_not_read(path: &Path, mut sources: impl Iterator<Item = PathBuf>) -> Result<()> {
+    let target = resolved(path);
+    let is_source = path.is_file() && sources.any(|source| resolved(&source) == target);
     ensure!(!is_source, Input, "{} is being read, so the results will not be written over it", path.display());
     Ok(())
 }
@@ -61,10 +67,8 @@ pub(crate) fn check_holds(path: &Path, outputs: usize) -> Result<()> {
 pub(crate) fn outputs(path: &Path, outputs: &Outputs) -> Result<()> {
     // One output may be a sequence, or absent.
     check_holds(path, outputs.iter().len())?;
-    // A model may list one value twice, but a zip holds each name once.
-    let mut names = HashSet::new();
     write(path, |file| match is_npy(path) {
         true => npy::write_npy(file, &outputs[0]),
-        false => npy::write_npz(file, outputs.iter().filter(|&(name, _)| names.insert(name))),
+        false => npy::write_npz(file, outputs.iter()),
     })
 }

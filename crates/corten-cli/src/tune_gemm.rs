@@ -1,13 +1,14 @@
 //! `corten tune gemm`
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use clap::{Args, ValueEnum};
 use corten::{DType, Gemm, GemmProgress, GemmSource, GemmTrial, GemmTuner, Matrix, Order, Result};
-use corten_ir::{ensure, error};
+use corten_ir::ensure;
 use corten_tools::text::{rounded, section};
+use corten_tools::text_file;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -123,12 +124,8 @@ impl Command {
     pub fn execute(&self) -> Result<Report> {
         ensure!(!self.print || self.shapes.len() == 1, Input, "--print takes one shape");
         let tuner = GemmTuner::open(&self.backend)?;
-        let import = |path: &PathBuf| {
-            let json =
-                fs::read_to_string(path).map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))?;
-            tuner.import(&json).map_err(|error| error.within(path.display()))
-        };
-        let imported = self.import.as_ref().map(import).transpose()?;
+        let import = |path| tuner.import(&text_file::read(path)?).map_err(|error| error.within(path.display()));
+        let imported = self.import.as_deref().map(import).transpose()?;
         let tune = |(name, gemm): &(String, Gemm)| self.tune(&tuner, name, gemm).map_err(|error| error.within(name));
         let shapes = self.shapes.iter().map(tune).collect::<Result<_>>()?;
         self.export.iter().try_for_each(|path| save::write(path, |file| file.write_all(tuner.export().as_bytes())))?;

@@ -6,12 +6,7 @@ use std::path::Path;
 use corten::{Result, Tensor};
 use corten_ir::{ensure, error};
 
-/// The lines of a text file as people save it: with a byte-order mark or any line ending.
-pub(crate) fn read_lines(path: &Path) -> Result<Vec<String>> {
-    let text = std::fs::read_to_string(path).map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))?;
-    let lines = text.trim_start_matches('\u{feff}').trim_end().lines().flat_map(|line| line.split('\r'));
-    Ok(lines.map(|line| line.trim().to_owned()).collect())
-}
+use crate::text_file::read_lines;
 
 /// A file with one name a line, perhaps after its index.
 pub struct Labels {

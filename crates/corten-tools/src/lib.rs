@@ -17,3 +17,4 @@ mod probes;
 pub mod profile;
 pub mod steps;
 pub mod text;
+pub mod text_file;

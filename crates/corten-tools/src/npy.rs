@@ -1,11 +1,12 @@
 //! NumPy's files: `.npy` holds one array, and `.npz` is a zip of those.
 
+use std::collections::HashSet;
 use std::io::{self, Read, Seek, Write};
 
 use corten::{DType, Result, Tensor};
 use corten_ir::{bail, error};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use zip::write::SimpleFileOptions;
+use zip::write::FullFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 pub(crate) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
@@ -78,10 +79,12 @@ pub fn read_npz(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
         let mut entry = archive.by_index(index).map_err(|cause| damaged(&cause))?;
         let path = entry.name().map_err(|cause| damaged(&cause))?.into_owned();
         let Some(name) = path.strip_suffix(".npy") else { bail!(Input, "this zip is no .npz file: it holds {path:?}") };
+        let is_renamed = safe_name(entry.comment()).is_some_and(|safe| name.starts_with(&safe));
+        let name = if is_renamed { entry.comment() } else { name }.to_owned();
         let tensor = read_npy(&mut entry).map_err(|error| error.within(&path))?;
         // The checksum is compared only when a read reaches the end.
         entry.read(&mut [0]).map_err(|cause| damaged(&cause))?;
-        Ok((name.to_owned(), tensor))
+        Ok((name, tensor))
     };
     (0..count).map(read_entry).collect()
 }
@@ -99,11 +102,31 @@ pub fn write_npy(mut file: impl Write, tensor: &Tensor) -> io::Result<()> {
     file.write_all(tensor.bytes())
 }
 
+/// Another name for a tensor whose own, as a path, leads out of the folder that the archive is unpacked in.
+fn safe_name(name: &str) -> Option<String> {
+    // Some tools drop control characters, which can join two dots.
+    let shown = name.replace(char::is_control, "");
+    let parts = Vec::from_iter(shown.split(['/', '\\']));
+    let is_absolute = parts.len() > 1 && (parts[0].is_empty() || parts[0].ends_with(':'));
+    let kept = parts.iter().map(|part| part.trim_end_matches(':')).filter(|part| !["", ".", ".."].contains(part));
+    (is_absolute || parts.contains(&"..")).then(|| Vec::from_iter(kept).join("/"))
+}
+
+/// A model may list one value twice, but a zip holds each name once. An entry that needs a [`safe_name`] keeps the
+/// tensor's own as its comment.
 pub fn write_npz<'a>(file: impl Write + Seek, tensors: impl Iterator<Item = (&'a str, &'a Tensor)>) -> io::Result<()> {
-    let mut archive = ZipWriter::new(file);
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
-    for (name, tensor) in tensors {
-        archive.start_file(format!("{name}.npy"), options)?;
+    let (mut archive, mut taken) = (ZipWriter::new(file), HashSet::new());
+    let tensors = Vec::from_iter(tensors.filter(|&(name, _)| taken.insert(name.to_owned())));
+    for (position, (name, tensor)) in tensors.into_iter().enumerate() {
+        let mut options = FullFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        let mut renamed = safe_name(name);
+        if let Some(safe) = &mut renamed {
+            while !taken.insert(safe.clone()) {
+                *safe += &format!("#{position}");
+            }
+            options = options.with_file_comment(name);
+        }
+        archive.start_file(format!("{}.npy", renamed.as_deref().unwrap_or(name)), options)?;
         write_npy(&mut archive, tensor)?;
     }
     archive.finish()?.flush()

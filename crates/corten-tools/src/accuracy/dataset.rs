@@ -7,8 +7,9 @@ use corten::Result;
 use corten_ir::{bail, ensure, error};
 use walkdir::WalkDir;
 
-use crate::classes::{is_background, read_lines};
+use crate::classes::is_background;
 use crate::text::{counted, some_of};
+use crate::text_file::read_lines;
 
 /// Files with other extensions are not meant as pictures. Those that Corten cannot decode are reported.
 const EXTENSIONS: [&str; 16] =

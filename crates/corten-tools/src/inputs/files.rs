@@ -8,6 +8,7 @@ use corten::{Extent, Model, Port, Result};
 use corten_ir::{bail, ensure};
 
 use super::convert::convert;
+use super::read::files_at;
 use super::{Content, Entry, Input, PictureArgs, SizeArgs, numbers, read_path};
 
 #[derive(Args, Clone, Default)]
@@ -30,8 +31,9 @@ impl FileArgs {
         Self { files: files.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    pub fn paths<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
-        self.files.iter().map(|argument| split(argument, ports).1)
+    /// Every file that [`read`](Self::read) opens.
+    pub fn paths(&self, ports: &[Port]) -> Vec<PathBuf> {
+        self.files.iter().flat_map(|argument| files_at(split(argument, ports).1, "input")).collect()
     }
 
     /// The inputs that the files give, and generated ones for the rest.

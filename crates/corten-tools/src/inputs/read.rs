@@ -9,10 +9,11 @@ use corten_ir::{bail, ensure, error};
 
 use super::numbers;
 use super::pixels::{self, Picture};
-use crate::npy;
+use crate::{npy, text_file};
 
 /// A protobuf cannot be longer, and an endless pipe must not fill the memory.
 const MOST_BYTES: u64 = 1 << 31;
+const TOO_LONG: &str = "it has over 2 GiB, which only a .npy file, or an .npz that is no pipe, may have";
 
 pub(crate) enum Content {
     Array(Tensor),
@@ -35,14 +36,18 @@ impl Entry {
     }
 }
 
-/// Reads a file, or a folder of ONNX's test data, in which the files that count are `{stem}_0.pb` and so on.
+/// The file itself or, in a folder of ONNX's test data, `{stem}_0.pb` and so on.
+pub(super) fn files_at(path: &Path, stem: &str) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    (0..).map(|number| path.join(format!("{stem}_{number}.pb"))).take_while(|file| file.exists()).collect()
+}
+
+/// Reads all the [`files_at`] a path.
 pub(crate) fn read_path(path: &Path, stem: &str) -> Result<Vec<Entry>> {
     let read = |path: &Path| read_file(path).map_err(|error| error.within(path.display()));
-    if !path.is_dir() {
-        return read(path);
-    }
-    let files: Vec<PathBuf> =
-        (0..).map(|number| path.join(format!("{stem}_{number}.pb"))).take_while(|file| file.exists()).collect();
+    let files = files_at(path, stem);
     ensure!(!files.is_empty(), Input, "{}: cannot read it: it is a folder, with no {stem}_0.pb", path.display());
     Ok(files.iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
@@ -55,6 +60,14 @@ fn unreadable(cause: std::io::Error) -> Error {
     error!(Io, "cannot read it: {cause}")
 }
 
+/// Adds the rest of a file to the `bytes` that it starts with, unless it has more than `most` in all.
+fn read_rest(file: File, mut bytes: Vec<u8>, (most, refusal): (u64, &str)) -> Result<Vec<u8>> {
+    ensure!(file.metadata().map_or(0, |metadata| metadata.len()) <= most, Input, "{refusal}");
+    file.take(most).read_to_end(&mut bytes).map_err(unreadable)?;
+    ensure!(bytes.len() as u64 <= most, Input, "{refusal}");
+    Ok(bytes)
+}
+
 fn read_file(path: &Path) -> Result<Vec<Entry>> {
     let (mut file, mut head) = (File::open(path).map_err(unreadable)?, Vec::new());
     (&mut file).take(16).read_to_end(&mut head).map_err(unreadable)?;
@@ -63,21 +76,17 @@ fn read_file(path: &Path) -> Result<Vec<Entry>> {
         return Ok(Entry::unnamed(Content::Array(npy::read_npy(head.chain(file))?)));
     }
     let format = pixels::format_of(&head)?;
-    let slurp = |file: File, mut bytes: Vec<u8>| {
-        let is_short = |len: u64| len < MOST_BYTES;
-        let fits = is_short(file.metadata().map_or(0, |metadata| metadata.len()))
-            && is_short(file.take(MOST_BYTES).read_to_end(&mut bytes).map_err(unreadable)? as u64);
-        ensure!(fits, Input, "it has over 2 GiB, which only a .npy file, or an .npz that is no pipe, may have");
-        Ok(bytes)
-    };
     if format.is_none() && !head.starts_with(npy::NPZ_MAGIC) {
         // A `TensorProto` starts with its sizes or its type.
         ensure!(matches!(head[0], 0x08..=0x10 | 0x20..0x7f | 0xc2..=0xf4), Input, "{UNKNOWN}");
-        return text_or_protobuf(slurp(file, head)?);
+        // Their tags are control characters.
+        let is_text = head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+        let limit = if is_text { (text_file::MOST_BYTES, text_file::TOO_LONG) } else { (MOST_BYTES, TOO_LONG) };
+        return text_or_protobuf(read_rest(file, head, limit)?);
     }
     let whole: Box<dyn Rewindable> = match file.rewind() {
         Ok(()) => Box::new(BufReader::new(file)),
-        Err(_pipe) => Box::new(Cursor::new(slurp(file, head)?)),
+        Err(_pipe) => Box::new(Cursor::new(read_rest(file, head, (MOST_BYTES, TOO_LONG))?)),
     };
     if let Some(format) = format {
         return Ok(Entry::unnamed(Content::Picture(Picture::decode(whole, format)?)));

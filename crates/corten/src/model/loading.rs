@@ -1,7 +1,8 @@
 //! Opening a model.
 
+use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use corten_compile::{Backend, Recent};
@@ -42,12 +43,20 @@ impl Start {
     }
 }
 
-/// Gives `read` the model's file, its name, and the way to the files beside it.
-fn read_files<T>(path: &Path, read: impl FnOnce(Arc<dyn Memory>, &Path, Neighbours) -> Result<T>) -> Result<T> {
+/// Gives `read` the model's file, its name, and the way to the files beside it. Also lists the files that it read.
+fn read_files<T>(
+    path: &Path,
+    read: impl FnOnce(Arc<dyn Memory>, &Path, Neighbours) -> Result<T>,
+) -> Result<(T, Vec<PathBuf>)> {
     #[cfg(feature = "paddle")]
     let path = &corten_formats::paddle::graph_file(path)?;
     let (file, name) = (mapping::open(path)?, Path::new(path.file_name().unwrap_or_default()));
-    read(file, name, &|name| neighbours::open(path, name)).map_err(|error| error.within(path.display()))
+    let paths = RefCell::new(vec![path.to_owned()]);
+    let result = read(file, name, &|name| {
+        paths.borrow_mut().push(path.with_file_name(name));
+        neighbours::open(path, name)
+    });
+    Ok((result.map_err(|error| error.within(path.display()))?, paths.into_inner()))
 }
 
 impl Model {
@@ -64,9 +73,10 @@ impl Model {
         backends: impl FnOnce(&Options) -> Result<Backends>,
     ) -> Result<Self> {
         Start::with(options, backends, |start| {
-            read_files(path, |file, name, neighbours| {
+            let (model, paths) = read_files(path, |file, name, neighbours| {
                 start.finish(|| Provenance::open(file, name, neighbours, options))
-            })
+            })?;
+            Ok(Self { paths, ..model })
         })
     }
 
@@ -86,15 +96,15 @@ impl Model {
 
     /// Reads a model's file only to describe it, which works even if Corten is [lacking](Source::lacking) something.
     pub fn survey(path: impl AsRef<Path>) -> Result<Box<dyn Source>> {
-        guest::enter(&Budget::new(None), Depth::Planning, || read_files(path.as_ref(), corten_formats::survey))
+        guest::enter(&Budget::new(None), Depth::Planning, || Ok(read_files(path.as_ref(), corten_formats::survey)?.0))
     }
 
     /// A model that no file holds, on backends that are already open. It is planned by its first call.
     pub fn on_backends(source: Arc<dyn Source>, backends: Backends) -> Self {
         let (plans, entropy) = (Recent::new(PLANS_KEPT), RandomState::new().hash_one(()) as u32);
-        let (provenance, planning, state, calls, loading, recorder) = Default::default();
+        let (provenance, paths, planning, state, calls, loading, recorder) = Default::default();
         let budget = Budget::new(None);
-        Self { source, provenance, backends, plans, planning, state, budget, calls, entropy, loading, recorder }
+        Self { source, provenance, paths, backends, plans, planning, state, budget, calls, entropy, loading, recorder }
     }
 
     /// The model as that signature calls it. The two share their weights and their state.

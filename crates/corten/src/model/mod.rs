@@ -6,6 +6,7 @@ mod loading;
 mod saving;
 mod state;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
@@ -26,6 +27,7 @@ const PLANS_KEPT: usize = 16;
 pub struct Model {
     source: Arc<dyn Source>,
     provenance: Arc<Provenance>,
+    paths: Vec<PathBuf>,
     backends: Vec<Arc<dyn Backend>>,
     plans: Recent<Planned>,
     /// Held while a plan is made, so that threads which arrive together pack the weights once.
@@ -79,6 +81,11 @@ impl Model {
     /// The name of the file's format.
     pub fn format(&self) -> &'static str {
         self.source.format()
+    }
+
+    /// The files that [`load`](Self::load) read: the model's own, then those that hold its weights. A fork lists none.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
     }
 
     /// Facts that the file states about itself, such as its producer.
