@@ -1,6 +1,7 @@
-"""Small ONNX models, and a way to call the command, for the front ends' tests."""
+"""Small ONNX models, and ways to call the command and other programs, for the front ends' tests."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,10 +55,14 @@ def save(model, path="model.onnx"):
     return path
 
 
-def call(*arguments, status=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, timeout=120, **options)
-    assert done.returncode == status, done.stderr.decode()
+def execute(*command, status=0, text=True, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=text, timeout=300, **options)
+    assert done.returncode == status, os.fsdecode(done.stdout + done.stderr)
     return done
+
+
+def call(*arguments, **options):
+    return execute(*COMMAND, *arguments, text=False, **options)
 
 
 def printed(*arguments):

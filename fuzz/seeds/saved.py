@@ -8,7 +8,7 @@ import numpy as np
 from flatbuffer_models import Graph, serialize
 from operator_cases import CASES
 from random_graphs import Builder
-from test_tflite_graphs import accumulator, loop
+from small_graphs import accumulator, loop
 
 import corten
 from saved_files import CONSTANTS, GRAPHS, MODEL, body, sections

@@ -8,7 +8,7 @@ from armnn_files import table as plain_table
 from flatbuffer_models import Graph, Node, Tensor, given, options, schema, serialize, table
 from flatbuffers import flexbuffers
 from operator_cases import CASES, real
-from test_tflite_graphs import accumulator, loop, single, vector
+from small_graphs import accumulator, loop, single, vector
 
 VOLUME = flexbuffers.Dumps({"ksize": [1, 2, 1, 1, 1], "strides": [1, 2, 1, 1, 1], "padding": "VALID"})
 CROP = flexbuffers.Dumps({"right_rotation_idx": 1, "subset_idxs": [0, 2], "output_width": 3, "output_height": 2})

@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from test_tflite_models import DATA, sample
+from published import DATA, sample
 
 import corten
 from builders import EXAMPLE

@@ -1,12 +1,13 @@
 """Writes one-layer networks, and runs networks in Arm NN."""
 
 import os
-import subprocess
 from dataclasses import dataclass, field
 
 import flatbuffers
 import numpy as np
 import pytest
+
+from builders import execute
 
 TYPES = {"float32": 1, "int32": 3, "bool": 4, "uint8": 6, "int8": 8}
 INPUT, OUTPUT, CONSTANT = 9, 11, 5
@@ -105,8 +106,7 @@ def oracle(release, *arguments):
     variable = f"CORTEN_ARMNN_{release}"
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
-    done = subprocess.run([os.environ[variable], *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    execute(os.environ[variable], *arguments)
 
 
 def answers(release, path, feeds, results, folder):

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +11,16 @@ import pytest
 from demanding import COUNTDOWN
 from flatbuffer_models import given, serialize
 from onnx import helper
-from test_tflite_graphs import accumulator, single
+from small_graphs import accumulator, single
 
 import corten
-from builders import EXAMPLE, ROOT, difference, echo, model_of, save
+from builders import EXAMPLE, ROOT, difference, echo, execute, model_of, save
 
 pytestmark = pytest.mark.skipif("CORTEN_C_BUILD" not in os.environ, reason="CORTEN_C_BUILD is not set")
 
 
 def output(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return execute(*command, **options).stdout
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
+from delegation import WHOLE, delegated, dense_layers
 from flatbuffer_models import (
     BUILTIN,
     XNNPACK,
@@ -18,23 +19,14 @@ from flatbuffer_models import (
     given,
     invoke,
     litert,
-    options,
     run,
     serialize,
 )
-from operator_cases import CASES, real
-from test_tflite_graphs import accumulator, loop, single, vector
-from test_tflite_models import MODELS, sample
-from test_tflite_operators import label
+from operator_cases import CASES, label, real
+from published import MODELS, sample
+from small_graphs import accumulator, loop, single, vector
 
 import corten
-
-WHOLE = {"disable-tflite-runtime-fallback": "true"}
-
-
-def delegated(content, settings=None, kernels=BUILTIN):
-    delegate = load_delegate(corten.delegate_path(), settings)
-    return Interpreter(model_content=content, experimental_delegates=[delegate], experimental_op_resolver_type=kernels)
 
 
 def partitions(interpreter):
@@ -63,20 +55,6 @@ def test_a_published_model_is_taken_whole_and_gives_cortens_answers(path):
     interpreter.reset_all_variables()
     assert_close(invoke(interpreter, calls[:1])[0], answers[0], share=0)
     assert len(partitions(interpreter)) == 1
-
-
-def dense_layers(middle=None):
-    """Two layers with float16 weights, and between them an operator of the caller's choice."""
-    nodes, x = [], real(2, 4)
-    for name in ["FULLY_CONNECTED", middle, "FULLY_CONNECTED"]:
-        if name == "FULLY_CONNECTED":
-            weights = Tensor(shape=(4, 4))
-            nodes.insert(0, Node("DEQUANTIZE", [constant(real(4, 4).data, "float16")], [weights]))
-            nodes.append(Node(name, [x, weights, None], [x := Tensor(shape=(2, 4))], options("FullyConnected")))
-        elif name:
-            nodes.append(Node(name, [x], [Tensor("int32", (2, 4))], options("Bucketize", boundaries=[-1.0, 0.0, 1.0])))
-            nodes.append(Node("CAST", nodes[-1].outputs, [x := Tensor(shape=(2, 4))]))
-    return serialize(Graph(nodes))
 
 
 @pytest.mark.parametrize("kernels", [BUILTIN, XNNPACK])

@@ -8,10 +8,11 @@ from pathlib import Path
 import flatbuffers
 import numpy as np
 import pytest
+from armnn_files import table
+from delegation import dense_layers
 from flatbuffer_models import Graph, Node, Tensor, assert_close, litert, run, serialize
 from operator_cases import real
-from test_delegate import dense_layers
-from test_tflite_models import MODELS, sample
+from published import MODELS, sample
 
 import corten
 
@@ -31,18 +32,8 @@ def host(tmp_path_factory):
 
 def tflite_settings(backends, more):
     builder = flatbuffers.Builder()
-
-    def table(size, fields, prepend):
-        builder.StartObject(size)
-        for number, value in fields.items():
-            prepend(number, value, 0)
-        return builder.EndObject()
-
-    armnn = table(
-        3, {0: builder.CreateString(backends), 2: builder.CreateString(more)}, builder.PrependUOffsetTRelativeSlot
-    )
-    cpu = table(1, {0: 2}, builder.PrependInt32Slot)
-    builder.Finish(table(17, {6: cpu, 15: armnn}, builder.PrependUOffsetTRelativeSlot))
+    fields = {6: (2,), 15: (backends, None, more)}
+    builder.Finish(table(builder, [fields.get(number) for number in range(16)]))
     return builder.Output()
 
 

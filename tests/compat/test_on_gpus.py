@@ -4,11 +4,11 @@ from ctypes import byref, c_int
 
 import numpy as np
 import pytest
+from c_table import Api
+from delegation import WHOLE, delegated
 from flatbuffer_models import assert_close, invoke, litert, serialize
 from onnx_models import described
-from test_delegate import WHOLE, delegated
-from test_onnxruntime_c import Api
-from test_tflite_graphs import single, vector
+from small_graphs import single, vector
 
 import corten
 import corten.onnxruntime as ort

@@ -7,16 +7,17 @@ import sys
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
+from c_table import Api, Refusal
 from onnx_models import appending, described
 
 import corten
-from builders import ROOT, save
+from builders import ROOT, echo, save
 
 REAL = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*"))
-SLOTS = (ROOT / "crates/corten-compat/src/onnxruntime/slots.txt").read_text().split()
 INVALID_ARGUMENT, NOT_IMPLEMENTED = 2, 9
 
 
@@ -42,54 +43,6 @@ def test_the_ort_crate_is_told_the_same_by_both_libraries(tmp_path):
         return done.stdout.decode().splitlines()
 
     assert transcript(corten.delegate_path()) == transcript(REAL)
-
-
-class Refusal(Exception):
-    """Its arguments are a status's code and message."""
-
-
-class Api:
-    def __init__(self, library):
-        self.library = ctypes.CDLL(library)
-        self.library.OrtGetApiBase.restype = POINTER(ctypes.CFUNCTYPE(POINTER(c_void_p), ctypes.c_uint32))
-        self.table = self.library.OrtGetApiBase()[0](23)
-
-    def raw(self, name, result, *arguments):
-        function = ctypes.CFUNCTYPE(result)(self.table[SLOTS.index(name)])
-        return function(*(c_size_t(value) if isinstance(value, int) else value for value in arguments))
-
-    def call(self, name, *arguments):
-        if status := self.raw(name, c_void_p, *arguments):
-            refusal = Refusal(self.raw("GetErrorCode", c_int, status), self.raw("GetErrorMessage", c_char_p, status))
-            self.raw("ReleaseStatus", None, status)
-            raise refusal
-
-    def get(self, name, *arguments, kind=c_size_t):
-        self.call(name, *arguments, byref(result := kind()))
-        return result.value
-
-    def refusal(self, name, *arguments):
-        with pytest.raises(Refusal) as caught:
-            self.call(name, *arguments)
-        return caught.value.args
-
-    def session(self):
-        content, options = described().SerializeToString(), self.get("CreateSessionOptions")
-        self.call("SetIntraOpNumThreads", options, 1)
-        return self.get("CreateSessionFromArray", self.get("CreateEnv", 4, b"test"), content, len(content), options)
-
-    def lend(self, array, size=None):
-        place, shape = self.get("CreateCpuMemoryInfo", 0, 0), (c_int64 * array.ndim)(*array.shape)
-        return self.get(
-            "CreateTensorWithDataAsOrtValue", place, array.ctypes.data, size or array.nbytes, shape, array.ndim, 1
-        )
-
-    def run(self, session, inputs, outputs):
-        def listed(values):
-            return (c_char_p * len(values))(*values), (c_void_p * len(values))(*map(self.lend, values.values()))
-
-        names, results = listed(outputs)
-        self.call("Run", session, None, *listed(inputs), len(inputs), names, len(outputs), results)
 
 
 @pytest.fixture(params=[corten.delegate_path(), REAL], ids=["corten", "real"])
@@ -120,6 +73,18 @@ def test_a_value_is_checked_and_described(api):
     assert api.refusal("TensorAt", value, (c_int64 * 2)(2, 0), 2, byref(c_void_p()))[0] == INVALID_ARGUMENT
     assert api.get("GetTensorShapeElementCount", api.get("GetTensorTypeAndShape", value)) == 6
     assert (api.get("GetTensorSizeInBytes", value), api.get("GetValueType", value, kind=c_int)) == (24, 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint2", "int2", "float8_e8m0fnu", "float8_e5m2"])
+def test_a_type_has_the_real_librarys_number(ours, dtype):
+    def number(api):
+        model = echo(getattr(ml_dtypes, dtype), [4])
+        del model.graph.node[:]
+        model.graph.output[0].name = "x"
+        info = api.get("CastTypeInfoToTensorInfo", api.get("SessionGetInputTypeInfo", api.session(model), 0))
+        return api.get("GetTensorElementType", info, kind=c_int)
+
+    assert number(ours) == number(Api(REAL))
 
 
 def test_the_default_allocator_reserves(api):

@@ -1,12 +1,11 @@
 """`python -m corten.onnxruntime`, with the real package installed beside it."""
 
 import os
-import subprocess
 import sys
 
 import pytest
 
-from builders import linear, normal, save
+from builders import execute, linear, normal, save
 
 LAUNCHER = ["-m", "corten.onnxruntime"]
 PROGRAM = """
@@ -33,12 +32,8 @@ if __name__ == "__main__":
 """
 
 
-def python(*arguments, status=0, **options):
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
-    )
-    assert done.returncode == status, done.stderr
-    return done
+def python(*arguments, **options):
+    return execute(sys.executable, *arguments, **options)
 
 
 @pytest.mark.parametrize("form", ["script", "command", "module", "code"])

@@ -14,8 +14,8 @@ import pytest
 from armnn_files import ints
 from flatbuffer_models import Graph, Node, Tensor, constant, given, one, options, serialize, table
 from flatbuffers import flexbuffers
+from small_graphs import single, vector
 from test_paddle_files import COMPARE, LOOP, operator, pdmodel
-from test_tflite_graphs import single, vector
 
 from lc0_transformer import SIGNATURE
 from wire import encode

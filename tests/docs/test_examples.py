@@ -6,7 +6,6 @@ folder that CORTEN_C_BUILD names, and become the body of `main` unless they have
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import pytest
 from pages import PAGES, blocks
 from PIL import Image
 
-from builders import EXAMPLE, ROOT
+from builders import EXAMPLE, ROOT, execute
 from shared_data import shared
 
 # Other people's models, by the names that the pages give them.
@@ -47,11 +46,6 @@ def write_files():
     np.savez("expected.npz", logits=onnxruntime.InferenceSession("model.onnx").run(None, {"image": image})[0])
 
 
-def run(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def libraries():
     if "CORTEN_C_BUILD" not in os.environ:
         pytest.skip("CORTEN_C_BUILD is not set")
@@ -59,28 +53,28 @@ def libraries():
 
 
 def python(code):
-    run(sys.executable, "-c", f"import corten\nimport numpy as np\n{code}")
+    execute(sys.executable, "-c", f"import corten\nimport numpy as np\n{code}")
 
 
 def shell(code):
     programs = 'python() { "$0" "$@"; }; corten() { python -m corten "$@"; }'
-    run("bash", "-euo", "pipefail", "-c", f"{programs}\n{code}", sys.executable)
+    execute("bash", "-euo", "pipefail", "-c", f"{programs}\n{code}", sys.executable)
 
 
 def rust(code):
     main = f"fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{code}Ok(())\n}}"
     Path("src/main.rs").write_text(code if "fn main" in code else main)
     crates = [f"--extern={name}={libraries()}/lib{name}.rlib" for name in ["corten", "corten_micro", "corten_tools"]]
-    run("rustc", "--edition=2024", f"-Ldependency={libraries()}/deps", *crates, "src/main.rs")
-    run("./main")
+    execute("rustc", "--edition=2024", f"-Ldependency={libraries()}/deps", *crates, "src/main.rs")
+    execute("./main")
 
 
 def c(code):
     main = f"#include <corten.h>\n#include <stdio.h>\nint main(void) {{\n{code}}}\n"
     Path("src/main.c").write_text(code if "int main" in code else main)
     library = [f"-I{ROOT}/crates/corten-c/include", f"-L{libraries()}", f"-Wl,-rpath,{libraries()}", "-lcorten"]
-    run("cc", "-std=c99", "-Wall", "-Werror", "src/main.c", *library, "-o", "main")
-    run("./main")
+    execute("cc", "-std=c99", "-Wall", "-Werror", "src/main.c", *library, "-o", "main")
+    execute("./main")
 
 
 RUNNERS = {"c": c, "python": python, "rust": rust, "sh": shell}

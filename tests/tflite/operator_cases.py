@@ -521,3 +521,7 @@ for family in [
     family()
 ORDINARY = CASES.copy()
 corners()
+
+
+def label(case):
+    return "-".join([case.node.name, *dict.fromkeys(tensor.dtype for tensor in case.node.inputs if tensor)])

@@ -13,27 +13,15 @@ from flatbuffer_models import (
     constant,
     given,
     litert,
-    one,
     options,
     run,
     serialize,
 )
 from flatbuffers import flexbuffers
 from operator_cases import CASES, real
+from small_graphs import accumulator, loop, single, vector
 
 import corten
-
-
-def vector():
-    return given([1, 2, 3], "float32")
-
-
-def counter():
-    return given([0], "int32")
-
-
-def single(name, *inputs, output=None, settings=None):
-    return Graph([Node(name, list(inputs), [output or Tensor(shape=(3,))], settings)])
 
 
 def assert_agrees(content, calls):
@@ -49,16 +37,6 @@ def test_if_follows_each_call():
     assert_agrees(content, [[np.array([truth]), vector().data] for truth in [True, False, True]])
 
 
-def loop(step):
-    """Doubles a vector while a counter is below 4."""
-    settings = options("While", condSubgraphIndex=1, bodySubgraphIndex=2)
-    main = Graph([Node("WHILE", [counter(), vector()], [Tensor("int32", (1,)), Tensor(shape=(3,))], settings)])
-    count, x, truth = counter(), vector(), Tensor("bool", (1,))
-    condition = Graph([Node("LESS", [count, one(4)], [truth])], [count, x])
-    nodes = [Node("ADD", [count, one(step)], [Tensor("int32", (1,))]), Node("ADD", [x, x], [Tensor(shape=(3,))])]
-    return serialize(main, condition, Graph(nodes, outputs=[node.outputs[0] for node in nodes]))
-
-
 def test_while_runs_as_often_as_each_call_needs():
     assert_agrees(loop(1), [[np.int32([start]), vector().data] for start in [0, 2, 9, 0]])
 
@@ -69,29 +47,6 @@ def test_a_composite_runs_its_decomposition():
         serialize(single("STABLEHLO_COMPOSITE", vector(), settings=settings), single("SQUARE", vector()))
     )
     assert run(model, [vector().data])[0].tolist() == [1, 4, 9]
-
-
-def accumulator():
-    """The signature `add` keeps a running sum that starts at 10, and `peek` scales it."""
-
-    def opening():
-        handle = Tensor("resource")
-        return handle, Node("VAR_HANDLE", [], [handle], options("VarHandle", sharedName="total"))
-
-    def reading(operator):
-        (handle, opened), old, new = opening(), Tensor(shape=(3,)), Tensor(shape=(3,))
-        once = Node("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=2))
-        return (
-            handle,
-            new,
-            [once, opened, Node("READ_VARIABLE", [handle], [old]), Node(operator, [old, vector()], [new])],
-        )
-
-    handle, total, nodes = reading("ADD")
-    add = Graph([*nodes, Node("ASSIGN_VARIABLE", [handle, total], [])], outputs=[total], signature="add")
-    handle, opened = opening()
-    start = Graph([opened, Node("ASSIGN_VARIABLE", [handle, constant([10, 10, 10], "float32")], [])])
-    return serialize(add, Graph(reading("MUL")[2], signature="peek"), start)
 
 
 def test_variables_carry_over():

@@ -1,33 +1,13 @@
 """Published models against LiteRT. CORTEN_TEST_DATA holds them; CORTEN_TFLITE_MODELS may name a folder of more."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from flatbuffer_models import BUILTIN, REFERENCE, XNNPACK, assert_close, litert, run
-from PIL import Image
+from published import MODELS, sample
 
 import corten
 
-DATA = Path(os.environ.get("CORTEN_TEST_DATA", "missing"))
-MODELS = sorted(
-    [*DATA.glob("tflite/*.tflite"), *Path(os.environ.get("CORTEN_TFLITE_MODELS", "missing")).rglob("*.tflite")]
-)
 pytestmark = pytest.mark.skipif(not MODELS, reason="CORTEN_TEST_DATA is not set")
-
-
-def sample(port, rng):
-    """A photo for an image, and otherwise noise."""
-    shape = [size or 1 for size in port.shape]
-    if len(shape) == 4 and shape[3] == 3 and DATA.exists():
-        levels = np.asarray(Image.open(DATA / "photos/chelsea.png").convert("RGB").resize(shape[2:0:-1]))[None]
-    else:
-        levels = rng.integers(0, 256, shape)
-    if port.dtype.kind == "f":
-        return (levels / 255).astype(port.dtype)
-    info = np.iinfo(port.dtype)
-    return (levels.astype(np.int64) * (info.max - info.min) // 255 + info.min).astype(port.dtype)
 
 
 def distance(got, want):

@@ -6,13 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flatbuffer_models import Graph, Node, Tensor, assert_close, given, litert, run, serialize
-from operator_cases import CASES
+from operator_cases import CASES, label
 
 import corten
-
-
-def label(case):
-    return "-".join([case.node.name, *dict.fromkeys(tensor.dtype for tensor in case.node.inputs if tensor)])
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
