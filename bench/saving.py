@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import mmap
 import shutil
 import statistics
@@ -82,7 +81,7 @@ def main() -> None:
             source, saved, other, size = measure(args.dir / name, Path(scratch), args.rounds)
         gains.append(source / saved)
         print(f"| {name} | {source:.1f} | {saved:.1f} | {gains[-1]:.2f}x | {other:.1f} | {size:.2f}x |", flush=True)
-    print(f"| **Geometric mean** | | | **{math.prod(gains) ** (1 / len(gains)):.2f}x** | | |")
+    print(f"| **Geometric mean** | | | **{statistics.geometric_mean(gains):.2f}x** | | |")
 
 
 if __name__ == "__main__":

@@ -22,14 +22,7 @@ def module(make: Callable[[], Any], *shape: int, call: Callable[..., Any] | None
 
         torch.manual_seed(0)
         model = make()
-        with torch.no_grad():
-            for layer in model.modules():
-                if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
-                    layer.weight.uniform_(0.25, 0.75)
-                    layer.bias.uniform_(-0.1, 0.5)
-                    layer.momentum = 1.0
-            batch = torch.randn(2, *shape)
-            call(model.train(), batch) if call else model.train()(batch)
+        zoo.settle_batch_norms(model, (2, *shape), call)
         return zoo.export(job, model.eval(), {"x": job.normal(*shape)}, call)
 
     return build

@@ -84,23 +84,24 @@ def timm_model(name: str, size: int = 224, pretrained: bool = True) -> Case:
         trained = pretrained and not job.random
         model = timm.create_model(name, pretrained=trained)
         if not trained:
-            _settle_batch_norms(model, size)
+            settle_batch_norms(model, (8, 3, size, size))
         return export(job, model.eval(), {"image": job.normal(3, size, size)})
 
     return build
 
 
-def _settle_batch_norms(model: Any, size: int) -> None:
+def settle_batch_norms(model: Any, shape: tuple[int, ...], call: Callable[..., Any] | None = None) -> None:
     """Give an untrained network live activations: fresh ones zero whole branches or fade to nothing."""
     import torch
 
     with torch.no_grad():
         for layer in model.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
+            if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
                 layer.weight.uniform_(0.25, 0.75)
                 layer.bias.uniform_(-0.1, 0.5)
                 layer.momentum = 1.0
-        model.train()(torch.randn(8, 3, size, size))
+        batch = torch.randn(shape)
+        call(model.train(), batch) if call else model.train()(batch)
 
 
 def hub_model(name: str, config: str, feeds: Callable[[Job], Feeds], part: str = "", **sizes: int) -> Case:
