@@ -6,7 +6,6 @@ from onnx import helper
 from oracles import (
     BACKENDS,
     Constant,
-    assert_agrees,
     assert_close,
     f32,
     floats,
@@ -176,5 +175,6 @@ def test_version_numbers_and_declared_shapes_are_only_hints(backend):
     assert load(model, backend).run({"x": f32([-1, 2])})["y"].tolist() == [0, 2]
 
 
-def test_a_range_of_floats_that_no_integer_holds():
-    assert_agrees(*single("Range", *(Constant(np.float64(bound)) for bound in (1e30, 3.5e30, 1e30))))
+def test_a_range_of_floats_that_no_integer_holds(backend):
+    model, feeds = single("Range", *(Constant(np.float64(bound)) for bound in (1e30, 3.5e30, 1e30)))
+    assert_close(run(model, feeds, backend), peer(model).run(None, feeds))
