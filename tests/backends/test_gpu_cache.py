@@ -44,9 +44,14 @@ def test_a_cache_that_cannot_be_written_is_done_without_and_no_search_starts(bac
 
 @pytest.mark.parametrize("backend", [name for name in GPUS if not name.startswith("opencl")])
 def test_a_write_that_fails_halfway_leaves_nothing(backend, cache):
-    """PoCL itself cannot compile without writing files."""
+    """Drivers need files of their own: lavapipe to start, and PoCL for each kernel."""
     pytest.importorskip("resource")
-    printed_by(start("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (40, 40))" + RUN, backend))
+    fill_disk = """
+import resource, shutil
+shutil.rmtree(os.environ["CORTEN_CACHE"])
+resource.setrlimit(resource.RLIMIT_FSIZE, (40, 40))
+"""
+    printed_by(start(RUN + fill_disk + RUN, backend))
     assert list((cache / "kernels").iterdir()) == []
 
 

@@ -44,7 +44,7 @@ def test_a_stopped_call_leaves_a_model_that_works(backend):
     (model, feeds), cancel = build(many_kernels), corten.Cancel()
     loaded = corten.load(model, backend)
     with pytest.raises(corten.TimedOutError):
-        loaded.run(feeds, timeout=0.003)
+        loaded.run(feeds, timeout=0.001)
     assert_alike(loaded.run(feeds), corten.load(model, "reference").run(feeds))
     cancel.cancel()
     with pytest.raises(corten.CancelledError):

@@ -110,7 +110,8 @@ impl<'a> Jobs<'a> {
 
     /// Ends at the first job that fails, or when the call is stopped.
     pub fn finish(self) -> Result<()> {
-        self.work(true)
+        self.work(true)?;
+        Ok(corten_host::check()?)
     }
 
     /// Goes on past a job that fails, whose promise stays empty.

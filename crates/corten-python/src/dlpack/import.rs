@@ -170,7 +170,8 @@ pub(crate) fn to_tensor(name: &str, value: &Bound<PyAny>) -> PyResult<Option<Ten
         if let Ok(Some(_)) = taken {
             return taken;
         }
-        if !matches!(device_of(value)?, Some(CUDA | CUDA_MANAGED)) {
+        let Some(device) = device_of(value)? else { return taken };
+        if !matches!(device, CUDA | CUDA_MANAGED) {
             // What DLPack cannot describe, `__array__` still may. PyTorch's lacks `bfloat16`.
             return match taken {
                 Ok(None) if value.hasattr("contiguous")? => take(&value.call_method0("contiguous")?),
