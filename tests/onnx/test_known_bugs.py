@@ -177,4 +177,4 @@ def test_version_numbers_and_declared_shapes_are_only_hints(backend):
 
 def test_a_range_of_floats_that_no_integer_holds(backend):
     model, feeds = single("Range", *(Constant(np.float64(bound)) for bound in (1e30, 3.5e30, 1e30)))
-    assert_close(run(model, feeds, backend), peer(model).run(None, feeds))
+    np.testing.assert_allclose(load(model, backend).run(feeds)["y0"], [1e30, 2e30, 3e30])
