@@ -27,7 +27,8 @@ def test_agrees_with_litert(case, backend):
 def test_every_listed_operator_is_tested():
     page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
     listed = set(re.findall(r"`(\w+)`", page.split("## TFLite")[1].split("\n## ")[0]))
-    elsewhere = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    others = [*Path(__file__).parent.glob("test_*.py"), Path(__file__).with_name("small_graphs.py")]
+    elsewhere = "".join(path.read_text() for path in others)
     assert len(listed) > 100
     assert not listed - {case.node.name for case in CASES} - set(re.findall(r'"(\w+)"', elsewhere))
 
