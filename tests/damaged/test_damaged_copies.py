@@ -24,7 +24,7 @@ from wire import decode, encode
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 
-COPIES = int(os.environ.get("CORTEN_DAMAGED_COPIES", 100))
+COPIES = int(os.environ.get("CORTEN_DAMAGED_COPIES", 250))
 MORE = [Path(path) for path in os.environ.get("CORTEN_DAMAGED_MODELS", "").split(os.pathsep) if path]
 
 
