@@ -1,7 +1,6 @@
 //! Primitives in which each element waits for the one before: running totals, ranking, scattering and suppression,
 //! and also reductions of integers. They are plain loops, compiled for each of the common types.
 
-use std::cmp::Ordering;
 use std::marker::PhantomData;
 
 use corten_ir::reference::{resolve_index, suppress_group};
@@ -18,6 +17,9 @@ trait Number: Copy + PartialOrd + Send + Sync + 'static {
 
     fn multiply(self, other: Self) -> Self;
 
+    /// An integer that sorts as the number does. NaN is above every number.
+    fn key(self) -> i64;
+
     fn is_nan(self) -> bool {
         self.partial_cmp(&self).is_none()
     }
@@ -32,16 +34,10 @@ trait Number: Copy + PartialOrd + Send + Sync + 'static {
             _ => self,
         }
     }
-
-    /// NaN is above every number.
-    #[inline(always)]
-    fn order(self, other: Self) -> Ordering {
-        self.partial_cmp(&other).unwrap_or_else(|| self.is_nan().cmp(&other.is_nan()))
-    }
 }
 
 macro_rules! numbers {
-    ($($number:ty: $add:expr, $multiply:expr;)+) => {$(
+    ($($number:ty: $add:expr, $multiply:expr, $key:expr;)+) => {$(
         impl Number for $number {
             fn add(self, other: Self) -> Self {
                 $add(self, other)
@@ -50,15 +46,30 @@ macro_rules! numbers {
             fn multiply(self, other: Self) -> Self {
                 $multiply(self, other)
             }
+
+            fn key(self) -> i64 {
+                $key(self)
+            }
         }
     )+};
 }
 
 numbers! {
-    f32: std::ops::Add::add, std::ops::Mul::mul;
-    i64: i64::wrapping_add, i64::wrapping_mul;
-    i32: i32::wrapping_add, i32::wrapping_mul;
-    u8: u8::wrapping_add, u8::wrapping_mul;
+    f32: std::ops::Add::add, std::ops::Mul::mul, float_key;
+    i64: i64::wrapping_add, i64::wrapping_mul, i64::from;
+    i32: i32::wrapping_add, i32::wrapping_mul, i64::from;
+    u8: u8::wrapping_add, u8::wrapping_mul, i64::from;
+}
+
+fn float_key(number: f32) -> i64 {
+    let size = i64::from(number.abs().to_bits());
+    if number.is_nan() {
+        i64::MAX
+    } else if number < 0.0 {
+        -size
+    } else {
+        size
+    }
 }
 
 pub(super) fn supports(graph: &Graph, value: Value) -> bool {
@@ -167,27 +178,27 @@ impl<T: Number> Serial<T> {
         }
     }
 
-    unsafe fn rank(frame: &Frame, is_before: impl Fn(T, T) -> Ordering + Sync) -> Result<()> {
+    unsafe fn rank(frame: &Frame, largest: bool) -> Result<()> {
         let ([rows, count, _], [_, len, _]) = (frame.shape(0), frame.shape(1));
-        corten_host::afford(len.min(2 * count) * rows.min(frame.team.size()) * size_of::<(T, usize)>())?;
+        corten_host::afford(len.min(2 * count) * rows.min(frame.team.size()) * size_of::<(i64, usize)>())?;
         frame.team.share(rows, rows * len * 4, &|tasks| {
-            let mut best: Vec<(T, usize)> = Vec::new();
+            let mut best: Vec<(i64, usize)> = Vec::new();
             for row in tasks {
                 // SAFETY: the caller's promise; this is one row of the input.
                 let elements = unsafe { read(frame.first::<T>(1).add(row * len), len) };
                 // Candidates pile up until there are twice too many. Most elements then fail one comparison.
-                let (order, mut bar) = (|a: &(T, usize), b: &(T, usize)| is_before(a.0, b.0).then(a.1.cmp(&b.1)), None);
+                let mut bar = None;
                 best.clear();
-                for (position, element) in elements.enumerate() {
-                    if bar.is_none_or(|bar| is_before(element, bar).is_lt()) {
-                        best.push((element, position));
+                for (position, key) in elements.map(|element| element.key() ^ -i64::from(largest)).enumerate() {
+                    if bar.is_none_or(|bar| key < bar) {
+                        best.push((key, position));
                         if best.len() == 2 * count {
-                            bar = Some(best.select_nth_unstable_by(count - 1, order).1.0);
+                            bar = Some(best.select_nth_unstable(count - 1).1.0);
                             best.truncate(count);
                         }
                     }
                 }
-                best.sort_unstable_by(order);
+                best.sort_unstable();
                 for (at, &(_, position)) in best[..count].iter().enumerate() {
                     // SAFETY: each row of the result belongs to one task.
                     unsafe { frame.first::<i64>(0).add(row * count + at).write(position as i64) };
@@ -240,8 +251,7 @@ impl<T: Number> Kernel for Serial<T> {
             match self.job {
                 Job::Fold(Binary::Add) => Self::fold(frame, Binary::Add),
                 Job::Fold(op) => Self::fold(frame, op),
-                Job::Rank { largest: true } => Self::rank(frame, |a, b| b.order(a))?,
-                Job::Rank { largest: false } => Self::rank(frame, T::order)?,
+                Job::Rank { largest } => Self::rank(frame, largest)?,
                 Job::Scatter(combine) => Self::scatter(frame, combine)?,
                 Job::Suppress => suppress(frame),
             }
