@@ -50,6 +50,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const BY_LANE: bool = false;
     /// Whether [`Self::load_first`] branches on its count, so that a hot loop should test that once.
     const LACKS_MASKS: bool = false;
+    /// Whether this is the fallback for old processors, whose kernels are kept small in place of fast.
+    const IS_FALLBACK: bool = false;
 
     fn detect() -> Option<Self>;
 

@@ -18,6 +18,7 @@ impl Simd for Portable {
     type V = F32x4;
     const LANES: usize = 4;
     const PANEL_VECTORS: usize = 2;
+    const IS_FALLBACK: bool = true;
 
     fn detect() -> Option<Self> {
         Some(Self)

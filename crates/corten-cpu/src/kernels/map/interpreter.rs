@@ -210,6 +210,17 @@ type Slots<S> = [MaybeUninit<Block<S>>; MOST_SLOTS];
 
 #[inline(always)]
 unsafe fn fetch<S: Simd>(simd: S, source: Source, inputs: &[Plane], slots: &Slots<S>, patch: Patch) -> Block<S> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if const { S::IS_FALLBACK } {
+            return simd.enter(|| read_block(simd, source, inputs, slots, patch));
+        }
+        read_block(simd, source, inputs, slots, patch)
+    }
+}
+
+#[inline(always)]
+unsafe fn read_block<S: Simd>(simd: S, source: Source, inputs: &[Plane], slots: &Slots<S>, patch: Patch) -> Block<S> {
     let mut block = [simd.splat(0.0); BLOCK];
     // SAFETY: the caller's promise. Vectors beyond the patch's count repeat its last.
     unsafe {

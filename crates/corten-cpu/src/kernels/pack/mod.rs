@@ -98,7 +98,7 @@ impl Packed {
         let formats = match treatment {
             Treatment::Fixed => [Some(Format::Shorts), Some(Format::Pairs)],
             Treatment::Rounded => [None, Some(Format::Pairs)],
-            _ => [narrow, Some(Format::F32)],
+            _ => [narrow.filter(|_| !S::IS_FALLBACK), Some(Format::F32)],
         };
         let mut spoiled: Option<Pages> = None;
         for format in formats.into_iter().flatten() {

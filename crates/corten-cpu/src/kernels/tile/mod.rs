@@ -39,11 +39,10 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, left: &Left, panel: Panel, sink:
     unsafe {
         match panel.format {
             Format::F32 => product.by_width::<S, f32>(simd, prefetch),
-            Format::BF16 => product.by_width::<S, bf16>(simd, prefetch),
-            Format::F16 => product.by_width::<S, f16>(simd, prefetch),
+            Format::BF16 if const { !S::IS_FALLBACK } => product.by_width::<S, bf16>(simd, prefetch),
+            Format::F16 if const { !S::IS_FALLBACK } => product.by_width::<S, f16>(simd, prefetch),
             Format::Pairs if const { S::LANES == MOST_LANES } => product.by_width::<S, [bf16; 2]>(simd, prefetch),
-            Format::Pairs => unreachable!("only the widest vectors multiply bfloat16"),
-            Format::Shorts => unreachable!("fixed point is always paired"),
+            format => unreachable!("weights are not packed as {format:?} for this kernel"),
         }
     }
 }

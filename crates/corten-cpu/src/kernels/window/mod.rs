@@ -125,9 +125,9 @@ impl<S: Simd> Sliding<S> {
         let slide = match (&self.combine, self.across.taps, self.across.stride, self.across.dilation) {
             (Combine::Weighted(_), 3, 1, 1) => Lines::slide::<S, WEIGHTED, 3, 1>,
             (Combine::Weighted(_), 3, 2, 1) => Lines::slide::<S, WEIGHTED, 3, 2>,
-            (Combine::Weighted(_), 5, 1, 1) => Lines::slide::<S, WEIGHTED, 5, 1>,
-            (Combine::Weighted(_), 5, 2, 1) => Lines::slide::<S, WEIGHTED, 5, 2>,
-            (Combine::Weighted(_), 7, 1, 1) => Lines::slide::<S, WEIGHTED, 7, 1>,
+            (Combine::Weighted(_), 5, 1, 1) if const { !S::IS_FALLBACK } => Lines::slide::<S, WEIGHTED, 5, 1>,
+            (Combine::Weighted(_), 5, 2, 1) if const { !S::IS_FALLBACK } => Lines::slide::<S, WEIGHTED, 5, 2>,
+            (Combine::Weighted(_), 7, 1, 1) if const { !S::IS_FALLBACK } => Lines::slide::<S, WEIGHTED, 7, 1>,
             (Combine::Weighted(_), ..) => Lines::slide::<S, WEIGHTED, 1, 1>,
             (Combine::Sum, ..) => Lines::slide::<S, SUM, 1, 1>,
             (Combine::Max, ..) => Lines::slide::<S, MAX, 1, 1>,
