@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as 
 # A thread's stack is far smaller than the main one. Inputs are ones, or for each further argument that number.
 CAPPED = """
 import resource, sys, threading, numpy as np, corten
-resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
+resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv.pop(1)) << 30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 
 def main(path, backend, *fills):
@@ -37,9 +37,9 @@ threading.Thread(target=main, args=sys.argv[1:]).start()
 def capped(tmp_path):
     """Gives the last line that the capped process prints."""
 
-    def outcome(model, backend="cpu", fills=()):
+    def outcome(model, backend="cpu", fills=(), gibibytes=3):
         (tmp_path / "model.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
-        command = [sys.executable, "-c", CAPPED, tmp_path / "model.onnx", backend, *map(str, fills)]
+        command = [sys.executable, "-c", CAPPED, str(gibibytes), tmp_path / "model.onnx", backend, *map(str, fills)]
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout.splitlines()[-1]
@@ -179,7 +179,9 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_model_past_a_limit_is_refused(capped, name):
     model, cause = REFUSED[name]
-    assert (outcome := capped(model())).startswith("refused:") and cause in outcome
+    # With less memory, so many primitives are refused for the room that planning them would take.
+    outcome = capped(model(), gibibytes=8 if "primitives in one graph" in cause else 3)
+    assert outcome.startswith("refused:") and cause in outcome
 
 
 def test_a_loop_on_data_that_never_ends_is_refused(capped):
