@@ -53,7 +53,7 @@ impl Pool {
             }
             #[cfg(windows)]
             stay_loaded();
-            let fresh = Box::leak(Box::new(Self {
+            let fresh = Box::into_raw(Box::new(Self {
                 generation,
                 lanes: (0..MOST_THREADS).map(|_| Lane::default()).collect(),
                 asleep: (0..MOST_THREADS).map(|_| AtomicBool::new(false)).collect(),
@@ -63,7 +63,10 @@ impl Pool {
                 workers: Lock::default(),
             }));
             // If another thread got there first, the next turn finds its pool.
-            let _ = CURRENT.compare_exchange(current, fresh, AcqRel, Acquire);
+            if CURRENT.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: the box was just made, and no other thread has seen it.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
         }
     }
 
