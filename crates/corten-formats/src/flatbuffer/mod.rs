@@ -1,5 +1,6 @@
 //! Reads FlatBuffers tables by field number, checking every offset.
 
+mod flexible;
 mod options;
 
 use std::cell::Cell;

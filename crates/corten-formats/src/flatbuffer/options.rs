@@ -1,9 +1,9 @@
 //! An operator's options, copied out of the file under their names.
 
 use corten_ir::{Result, error};
-use flexbuffers::Reader;
 
 use super::Table;
+use super::flexible::Item;
 
 /// One field of an options table. An operator lists its own in the order of their numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,20 +66,22 @@ impl Options {
             };
             return names.enumerate().map(entry).collect::<Result<_>>().map(Self);
         }
-        let map = Reader::get_root(bytes).and_then(|root| root.get_map()).map_err(|_| damaged())?;
+        Self::of_map(bytes).ok_or_else(damaged)
+    }
+
+    fn of_map(bytes: &[u8]) -> Option<Self> {
         // Entries may share a key or a value, so their lengths are held to what the bytes could give apart.
         let mut left = bytes.len();
-        let mut pay = |len: usize| left.checked_sub(len).map(|rest| left = rest).ok_or_else(damaged);
-        let number = |item: Reader<&[u8]>| item.get_bool().map_or_else(|_| item.as_f64(), f64::from);
-        let entry = |(name, item): (&str, Reader<&[u8]>)| {
-            let (len, setting) = match (item.get_str(), item.get_vector()) {
-                (Ok(text), _) => (text.len(), Setting::Text(text.to_owned())),
-                (_, Ok(vector)) => (vector.len(), numbers(vector.iter().take(bytes.len()).map(number))),
-                _ => (1, numbers([number(item)])),
+        let entry = |entry: Option<(&str, Item)>| {
+            let (name, item) = entry?;
+            let (len, setting) = match item.is_text() {
+                true => item.text().map(|text| (text.len(), Setting::Text(text.to_owned())))?,
+                false => item.numbers().map(|numbers| (numbers.len(), Setting::Numbers(numbers)))?,
             };
-            pay(len).and_then(|()| pay(name.len() + 1)).map(|()| (name.to_owned(), setting))
+            left = left.checked_sub(len + name.len() + 1)?;
+            Some((name.to_owned(), setting))
         };
-        map.iter_keys().zip(map.iter_values()).map(entry).collect::<Result<_>>().map(Self)
+        Item::root(bytes)?.entries()?.map(entry).collect::<Option<_>>().map(Self)
     }
 
     fn setting(&self, name: &str) -> Option<&Setting> {
