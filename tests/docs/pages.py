@@ -8,7 +8,8 @@ from builders import ROOT
 PAGES = sorted(
     path.relative_to(ROOT) for folder in ["", "docs/", "bench/", "fuzz/"] for path in ROOT.glob(f"{folder}*.md")
 )
-FENCE = re.compile(r"^(?:<!-- not run: (?P<excuse>.+?) -->\n+)?```(?P<language>\w*).*\n(?P<code>(?:.*\n)*?)```$", re.M)
+MARK = r"(?:<!-- (?:not run: (?P<excuse>.+?)|from: (?P<source>\S+)) -->\n+)?"
+FENCE = re.compile(rf"^{MARK}```(?P<language>\w*).*\n(?P<code>(?:.*\n)*?)```$", re.M)
 
 
 class Block(NamedTuple):
@@ -16,6 +17,7 @@ class Block(NamedTuple):
     language: str
     code: str
     excuse: str | None
+    source: str | None
 
 
 def blocks(page):

@@ -1,7 +1,8 @@
 """Runs each page's code blocks in order, in a folder that holds the files that they name.
 
-A block after a line `<!-- not run: REASON -->` is reported as skipped. Rust and C blocks use the libraries in the
-folder that CORTEN_C_BUILD names, and become the body of `main` unless they have one.
+A block after a line `<!-- not run: REASON -->` is reported as skipped, and one after `<!-- from: FILE -->` must quote
+that file. Rust and C blocks use the libraries in the folder that CORTEN_C_BUILD names, and become the body of `main`
+unless they have one.
 """
 
 import os
@@ -23,11 +24,14 @@ PUBLISHED = {
     "maia-1900.pb.gz": "lc0/maia-1900.pb.gz",
     "mobilenet_v2_int8.tflite": "tflite/mobilenet_v2_224_int8.tflite",
     "model.tflite": "tflite/tiny_kws_int8.tflite",
+    "movenet.tflite": "tflite/movenet_lightning_int8.tflite",
     "pplcnet": "paddle/pplcnet_x0_25_textline_ori",
 }
 # Settings and printed output
 NOT_CODE = {"", "json", "text", "toml"}
-EXAMPLES = [(page, block) for page in PAGES for block in blocks(page) if block.language not in NOT_CODE]
+CODE = [(page, block) for page in PAGES for block in blocks(page) if block.language not in NOT_CODE]
+EXAMPLES = [(page, block) for page, block in CODE if not block.source]
+QUOTES = [block for _, block in CODE if block.source]
 
 
 def write_files():
@@ -58,6 +62,8 @@ def python(code):
 
 def shell(code):
     programs = 'python() { "$0" "$@"; }; corten() { python -m corten "$@"; }'
+    # The package holds the command that `cargo run` would build.
+    code = code.replace("cargo run --release -- ", "corten ")
     execute("bash", "-euo", "pipefail", "-c", f"{programs}\n{code}", sys.executable)
 
 
@@ -91,8 +97,14 @@ def test_example(page, block, tmp_path_factory, monkeypatch):
         write_files()
     # A page's Python blocks make one program.
     earlier = [it for it in blocks(page) if it.line < block.line and it.language == block.language == "python"]
-    code = "".join(it.code for it in [*earlier, block] if not it.excuse)
+    code = "".join(it.code for it in [*earlier, block] if not (it.excuse or it.source))
     for name, source in PUBLISHED.items():
         if name in code and not os.path.exists(name):
             os.symlink(shared(source), name)
     RUNNERS[block.language](code)
+
+
+@pytest.mark.parametrize("block", QUOTES, ids=lambda block: block.source)
+def test_quote(block):
+    lines = {line.strip() for line in (ROOT / block.source).read_text().splitlines()}
+    assert [line for line in block.code.splitlines() if line.strip() not in lines] == []
