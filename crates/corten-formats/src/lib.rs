@@ -6,6 +6,8 @@
 
 #[cfg(feature = "armnn")]
 pub mod armnn;
+#[cfg(any(feature = "onnx", feature = "paddle"))]
+mod filler;
 #[cfg(feature = "tflite")]
 mod flatbuffer;
 pub mod layers;
@@ -15,8 +17,6 @@ mod lookalikes;
 mod lowering;
 #[cfg(feature = "onnx")]
 pub mod onnx;
-#[cfg(any(feature = "onnx", feature = "paddle"))]
-mod padding;
 #[cfg(feature = "paddle")]
 pub mod paddle;
 #[cfg(any(feature = "onnx", feature = "paddle"))]

@@ -24,20 +24,14 @@ pub fn space_to_depth(graph: &mut Graph, x: Value, side: i64) -> Result<Value> {
 }
 
 /// The amounts before and after every axis, from those of the axes that have `blocks`.
-fn around(graph: &Graph, x: Value, blocks: &[Dim], (before, after): (Vec<Dim>, Vec<Dim>)) -> Result<[Vec<Dim>; 2]> {
+fn around(graph: &Graph, x: Value, blocks: &[Dim], [before, after]: [Vec<Dim>; 2]) -> Result<[Vec<Dim>; 2]> {
     let rank = graph.rank(x);
     blocks.iter().try_for_each(|size| block(graph.guards.pin(size)).map(drop))?;
     ensure!(blocks.len() < rank && before.len() == blocks.len(), Model, "blocks {blocks:?} do not fit rank {rank}");
     Ok([before, after].map(|space| [vec![Dim::ZERO], space, vec![Dim::ZERO; rank - 1 - blocks.len()]].concat()))
 }
 
-pub fn space_to_batch(
-    graph: &mut Graph,
-    x: Value,
-    blocks: &[Dim],
-    padding: (Vec<Dim>, Vec<Dim>),
-    fill: i64,
-) -> Result<Value> {
+pub fn space_to_batch(graph: &mut Graph, x: Value, blocks: &[Dim], padding: [Vec<Dim>; 2], fill: i64) -> Result<Value> {
     let [before, after] = around(graph, x, blocks, padding)?;
     let padded = graph.pad(x, &before, &after, PadMode::Constant(Scalar::from(fill).cast(graph.dtype(x))))?;
     blocks.iter().enumerate().rev().try_fold(padded, |x, (axis, block)| {
@@ -46,7 +40,7 @@ pub fn space_to_batch(
     })
 }
 
-pub fn batch_to_space(graph: &mut Graph, x: Value, blocks: &[Dim], crops: (Vec<Dim>, Vec<Dim>)) -> Result<Value> {
+pub fn batch_to_space(graph: &mut Graph, x: Value, blocks: &[Dim], crops: [Vec<Dim>; 2]) -> Result<Value> {
     let crops = around(graph, x, blocks, crops)?;
     let spread = blocks.iter().enumerate().try_fold(x, |x, (axis, block)| {
         let split = split_axis(graph, x, 0, block)?;

@@ -6,7 +6,8 @@ use std::f64::consts::{PI, TAU};
 
 use corten_ir::{Dim, Graph, Result, Value, ensure};
 
-use super::shapes::{fit, flatten_from, join_axes, pick, split_axis, stack};
+use super::complex::multiply;
+use super::shapes::{fit, flatten_from, join_axes, matmul, split_axis};
 
 /// Up to this length one product is quickest. A longer transform is split into shorter ones.
 const LONGEST_DIRECT: usize = 512;
@@ -27,7 +28,7 @@ pub fn transform(graph: &mut Graph, signal: Value, bins: usize, inverse: bool) -
             [[cos, sin], [-sin, cos]][row % parts][column % 2].into()
         };
         let matrix = graph.table(graph.dtype(signal), &[len * parts, 2 * bins], entry)?;
-        let product = flatten_from(graph, signal, axis).and_then(|rows| super::shapes::matmul(graph, rows, matrix))?;
+        let product = flatten_from(graph, signal, axis).and_then(|rows| matmul(graph, rows, matrix))?;
         return split_axis(graph, product, axis, bins);
     }
     let all = match (2..=LONGEST_DIRECT).filter(|&factor| len.is_multiple_of(factor)).min_by_key(|f| f.abs_diff(64)) {
@@ -49,14 +50,6 @@ pub fn transform(graph: &mut Graph, signal: Value, bins: usize, inverse: bool) -
 fn exact_at_axes(angle: f64) -> (f64, f64) {
     let clean = |x: f64| if x.abs() < 1e-15 { 0.0 } else { x };
     (clean(angle.sin()), clean(angle.cos()))
-}
-
-/// The product of two complex tensors.
-fn multiply(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
-    let mut part = |x: Value, part: usize| pick(graph, x, graph.rank(x) - 1, part);
-    let (a, b) = ([part(a, 0)?, part(a, 1)?], [part(b, 0)?, part(b, 1)?]);
-    let parts = [graph.compute(a[0] * b[0] - a[1] * b[1])?, graph.compute(a[0] * b[1] + a[1] * b[0])?];
-    stack(graph, &parts, graph.rank(parts[0]))
 }
 
 /// Complex numbers of length one, as a constant of `like`'s type.

@@ -1,8 +1,8 @@
 //! Gathers and scatters by several coordinates, as ones by a single position in the flattened tensor.
 
-use corten_ir::{Binary, DType, Dim, Graph, Layout, Result, Value, bail, ensure};
+use corten_ir::{Binary, DType, Dim, Graph, Layout, Math, Result, Value, bail, ensure};
 
-use super::shapes::{along_axis, flat, pick};
+use super::shapes::{along_axis, axis, flat, pick};
 
 /// `0, 1, ..` along `axis` of `shape`, ready to broadcast.
 pub fn coordinates(graph: &mut Graph, shape: &[Dim], axis: usize) -> Result<Value> {
@@ -111,4 +111,13 @@ pub fn scatter_elements(
 /// The inverse of [`gather_nd`].
 pub fn scatter_nd(graph: &mut Graph, [data, indices, updates]: [Value; 3], combine: Option<Binary>) -> Result<Value> {
     rows(graph, data, indices, 0).and_then(|places| scatter(graph, [data, updates], places, combine))
+}
+
+/// Reverses the start of the `time` axis, for as many steps as `lengths` gives each position of the `batch` axis.
+pub fn reverse_sequence(graph: &mut Graph, [x, lengths]: [Value; 2], [time, batch]: [i64; 2]) -> Result<Value> {
+    let (shape, rank) = (graph.shape(x).to_vec(), graph.rank(x));
+    let (time, batch, lengths) = (axis(time, rank)?, axis(batch, rank)?, graph.cast(lengths, DType::I64)?);
+    let (steps, lengths) = (coordinates(graph, &shape, time)?, along_axis(graph, lengths, batch, rank)?);
+    let sources = graph.compute(steps.below(lengths).pick(lengths - 1 - steps, steps))?;
+    graph.broadcast(sources, &shape).and_then(|sources| gather_elements(graph, x, sources, time))
 }

@@ -3,6 +3,7 @@
 pub mod activations;
 pub mod attention;
 pub mod blocks;
+pub mod complex;
 #[cfg(feature = "tflite")]
 pub(crate) mod detection;
 pub mod division;
@@ -13,6 +14,8 @@ pub mod norms;
 pub mod random;
 pub mod ranges;
 pub mod recurrent;
+pub mod resizing;
+pub mod running;
 pub mod sampling;
 pub mod searching;
 pub mod shapes;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, Window};
+use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Reduction, Result, Unary, Value, Window, ensure};
 
 use super::shapes::flatten_from;
 
@@ -32,19 +32,21 @@ pub fn log_softmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
     graph.compute((shifted - total.apply(Unary::Log)).to(graph.dtype(x)))
 }
 
-/// Divides by `(bias + alpha * near)^beta`, where `near` is the sum of the squares within `radius` along `axes`.
+/// Divides by `(bias + alpha * near)^beta`, where `near` is the sum of the squares in a window of `size` along `axes`.
 pub fn local_response(
     graph: &mut Graph,
     x: Value,
     axes: Range<usize>,
-    radius: usize,
+    size: usize,
     [bias, alpha, beta]: [f64; 3],
 ) -> Result<Value> {
-    let (shape, padding) = (graph.shape(x).to_vec(), vec![Dim::from(radius); axes.len()]);
+    let (shape, wide) = (graph.shape(x).to_vec(), graph.cast(x, graph.dtype(x).accumulator())?);
+    ensure!(axes.end <= shape.len() && size > 0, Model, "cannot normalise {shape:?} in a window of {size}");
     let [outer, inner] = [&shape[..axes.start], &shape[axes.end..]].map(|sizes| [sizes.iter().product()]);
-    let window = Window { before: padding.clone(), after: padding, ..Window::new(&vec![2 * radius + 1; axes.len()]) };
-    let squares =
-        graph.compute(x * x).and_then(|squares| graph.reshape(squares, &[&outer, &shape[axes], &inner].concat()))?;
+    let [before, after] = [size - 1, size].map(|reach| vec![Dim::from(reach / 2); axes.len()]);
+    let window = Window { before, after, ..Window::new(&vec![size; axes.len()]) };
+    let squares = graph.compute(wide * wide)?;
+    let squares = graph.reshape(squares, &[&outer, &shape[axes], &inner].concat())?;
     let near = graph.pool(Reduction::Sum, squares, window).and_then(|sums| graph.reshape(sums, &shape))?;
-    graph.compute(x * (near * alpha + bias).combine(Binary::Pow, -beta))
+    graph.compute((wide * (near * alpha + bias).combine(Binary::Pow, -beta)).to(graph.dtype(x)))
 }

@@ -2,7 +2,7 @@
 
 use corten_ir::{DType, Dim, Graph, Math, Op, Result, Term, Unary, Value, ensure};
 
-use super::searching::read_size;
+use super::searching::{read_pinned_size, read_size};
 
 /// `start`, `start + step` and so on, short of `limit`.
 pub fn range(graph: &mut Graph, [start, limit, step]: [Value; 3]) -> Result<Value> {
@@ -10,7 +10,7 @@ pub fn range(graph: &mut Graph, [start, limit, step]: [Value; 3]) -> Result<Valu
     let len = if let (Some(start), Some(limit), Some(step)) =
         (whole(graph, start)?, whole(graph, limit)?, whole(graph, step)?)
     {
-        let step = read_size(graph, step).map(|step| graph.guards.pin(&step))?;
+        let step = read_pinned_size(graph, step)?;
         ensure!(step != 0, Model, "its step is zero");
         let distance = graph.compute(limit - start).and_then(|distance| read_size(graph, distance))?;
         (distance * step.signum()).ceil_div(step.saturating_abs())

@@ -12,6 +12,11 @@ pub fn read_size(graph: &mut Graph, value: Value) -> Result<Dim> {
     }
 }
 
+/// As [`read_size`], for a number on which the plan's structure depends.
+pub fn read_pinned_size(graph: &mut Graph, value: Value) -> Result<i64> {
+    read_size(graph, value).map(|size| graph.guards.pin(&size))
+}
+
 /// Whether a condition holds in this call.
 pub fn holds(graph: &mut Graph, condition: Value) -> Result<bool> {
     read_size(graph, condition).map(|condition| !graph.guards.equal(condition, 0))

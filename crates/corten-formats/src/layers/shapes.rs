@@ -125,6 +125,11 @@ pub fn flip(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
     graph.slice(x, axis, &size - 1, size, -1)
 }
 
+/// The amounts before and those after, from a list that has a pair of them for each axis.
+pub fn sides(pairs: &[Dim]) -> [Vec<Dim>; 2] {
+    [0, 1].map(|side| pairs.iter().skip(side).step_by(2).cloned().collect())
+}
+
 /// Adds `fill` before and after one axis. A negative amount removes elements.
 pub fn pad_axis(graph: &mut Graph, x: Value, axis: usize, [before, after]: [Dim; 2], fill: f64) -> Result<Value> {
     let only =

@@ -3,7 +3,7 @@
 use corten_ir::Tensor;
 
 use super::wire::{DEEPEST, Message};
-use crate::padding::{FILLER, LENGTH_BYTES, Pieces, wide_length};
+use crate::filler::{FILLER, LENGTH_BYTES, Pieces, wide_length};
 use crate::protobuf::{self, Field};
 
 /// `None` if the file is no protobuf.

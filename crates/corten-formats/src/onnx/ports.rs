@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::{proto, tensors};
 
-pub fn input(info: &proto::ValueInfo) -> Result<Port> {
+pub fn declared(info: &proto::ValueInfo) -> Result<Port> {
     let Some(ty) = &info.ty else { bail!(Model, "the input {:?} has no type", info.name) };
     port(&info.name, ty)
 }
@@ -21,7 +21,7 @@ pub fn outputs(graph: &proto::Graph) -> impl Iterator<Item = Result<Port>> {
     });
     graph.output.iter().map(move |info| {
         match Some(info).filter(|info| states_type(info)).or_else(|| inner.get(&info.name)) {
-            Some(stated) => input(stated),
+            Some(stated) => declared(stated),
             None => Ok(Port::new(&info.name, DType::F32, None)),
         }
     })

@@ -23,7 +23,7 @@ pub fn resolve(model: &proto::Model, graph: &proto::Graph, weights: Weights) -> 
     };
     let context = Context { opsets: &Opsets::new(), arguments: &Attributes::default(), depth: 0 };
     let main = resolver.block(graph, None, context)?;
-    let inputs = resolver.ports(fed_inputs(graph).map(ports::input))?;
+    let inputs = resolver.ports(fed_inputs(graph).map(ports::declared))?;
     let outputs = resolver.ports(ports::outputs(graph))?;
     let is_random = resolver.operators.keys().any(|&(_, name)| ops::is_random(name));
     let operators = resolver.operators.into_iter().map(|((domain, name), count)| (full_name(domain, name), count));
@@ -145,7 +145,7 @@ impl<'a> Resolver<'a> {
         let needed = order::needed(&graph.node, graph.output.iter().map(|output| output.name.as_str()))?;
         self.nodes(needed, &mut names, context, &mut block.nodes)?;
         for output in &graph.output {
-            block.declared.push(ports::input(output).ok());
+            block.declared.push(ports::declared(output).ok());
             let slot = names.find(&output.name).ok().flatten();
             block.outputs.push(slot.ok_or_else(|| error!(Model, "nothing computes the output {:?}", output.name))?);
         }

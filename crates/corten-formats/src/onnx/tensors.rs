@@ -8,7 +8,7 @@ use std::sync::Arc;
 use corten_ir::{DType, Memory, Result, Tensor, bail, ensure, error, limits};
 
 use super::proto;
-use crate::Neighbours;
+use crate::{Neighbours, stored};
 
 /// The element type that ONNX gives this number.
 pub fn dtype(code: i64) -> Result<DType> {
@@ -90,8 +90,7 @@ impl<'a> Weights<'a> {
         if is_packed {
             return unpack(&memory.bytes()[offset..][..needed], dtype, &shape);
         }
-        let tensor = Tensor::from_memory(dtype, &shape, memory, offset)?;
-        if tensor.is_small() { tensor.duplicate() } else { Ok(tensor) }
+        stored::tensor(dtype, &shape, &memory, offset)
     }
 
     pub fn sparse(&mut self, message: &proto::SparseTensor) -> Result<Tensor> {

@@ -1,6 +1,7 @@
 //! PaddlePaddle's inference models: a graph, as `.pdmodel` or as PIR's `.json`, and its weights in a file beside it.
 
 mod call;
+mod files;
 mod ops;
 mod pdmodel;
 mod pir;
@@ -14,11 +15,11 @@ use std::path::Path;
 use corten_ir::{Graph, Port, Result, Source, Tensor, Value, ensure};
 
 use crate::Neighbours;
+pub use files::graph_file;
 pub use ops::operators;
 use program::Program;
 use scope::Scope;
 pub(crate) use weights::align;
-pub use weights::graph_file;
 
 pub(crate) struct Paddle {
     program: Program,
@@ -41,7 +42,7 @@ pub(crate) fn parse(file: &[u8], name: &Path, neighbours: Neighbours) -> Result<
     }
     ensure!(!program.outputs.is_empty(), Model, "the Paddle model has no outputs: was it saved for inference?");
 
-    let (name, wanted) = (weights::weights_file(name), program.parameters.len());
+    let (name, wanted) = (files::weights_file(name), program.parameters.len());
     let read = || weights::read(&neighbours(&name)?).map_err(|error| error.within(name.display()));
     let weights = if wanted == 0 { Vec::new() } else { read()? };
     let found = weights.len();

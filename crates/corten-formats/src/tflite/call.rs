@@ -97,7 +97,7 @@ impl Call<'_> {
     }
 
     pub fn pinned_one(&self, graph: &mut Graph, number: usize) -> Result<i64> {
-        searching::read_size(graph, self.input(number)?).map(|size| graph.guards.pin(&size))
+        searching::read_pinned_size(graph, self.input(number)?)
     }
 
     /// The axis that an input names.

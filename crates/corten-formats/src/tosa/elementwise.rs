@@ -38,19 +38,6 @@ pub fn split_maps(graph: &Graph) -> Result<Graph> {
 }
 
 impl Exporter {
-    /// A map's operation and its operands, numbers among them. Any other node has none.
-    pub fn operation(&mut self, value: Value) -> Option<(Term, Vec<Value>)> {
-        let node = self.graph[value].clone();
-        let Op::Map(expr) = &node.op else { return None };
-        let operand = |position| match expr.term(position) {
-            Term::Input(number) => Some(node.inputs[number]),
-            Term::Constant(number) => self.graph.scalar(expr.dtype(position), number).ok(),
-            _ => None,
-        };
-        let term = expr.term(expr.result());
-        Some((term, term.operands().map(operand).collect::<Option<_>>()?))
-    }
-
     /// `value` at the given rank, without the repeats that TOSA's broadcasting makes by itself.
     pub fn compact(&mut self, value: Value, rank: usize) -> Result<Value> {
         let (root, layout) = self.graph.viewed(value);

@@ -256,32 +256,4 @@ impl Exporter {
         let x = self.with_number(sum, Binary::Add, 0.5).and_then(|real| self.cast_of(real))?;
         (self.graph.dtype(x) == DType::I64).then_some(x)
     }
-
-    /// A constant that varies at most along its last axis, as one number or a vector.
-    fn per_channel(&mut self, value: Value) -> Option<Tensor> {
-        let compact =
-            self.compact(value, self.graph.rank(value)).ok().filter(|&compact| self.graph[compact].is_constant)?;
-        let count = self.shape(compact).last().copied().unwrap_or(1);
-        self.graph.reshape(compact, &[count.into()]).and_then(|vector| self.graph.fold(vector)).ok()
-    }
-
-    pub fn cast_of(&mut self, value: Value) -> Option<Value> {
-        self.operation(value).and_then(|(term, operands)| matches!(term, Term::Cast(_)).then(|| operands[0]))
-    }
-
-    fn unary_of(&mut self, value: Value, op: Unary) -> Option<Value> {
-        let (term, operands) = self.operation(value)?;
-        matches!(term, Term::Unary(own, _) if own == op).then(|| operands[0])
-    }
-
-    pub fn binary_of(&mut self, value: Value, op: Binary) -> Option<[Value; 2]> {
-        let (term, operands) = self.operation(value)?;
-        matches!(term, Term::Binary(own, ..) if own == op).then(|| [operands[0], operands[1]])
-    }
-
-    /// The `x` of `x op number`.
-    fn with_number(&mut self, value: Value, op: Binary, number: f64) -> Option<Value> {
-        let [x, other] = self.binary_of(value, op)?;
-        (self.graph.as_scalar(other)?.float() == number).then_some(x)
-    }
 }

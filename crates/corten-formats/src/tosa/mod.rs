@@ -7,6 +7,7 @@ mod elementwise;
 mod file;
 mod fixed_point;
 mod layers;
+mod matching;
 mod program;
 mod views;
 mod windows;

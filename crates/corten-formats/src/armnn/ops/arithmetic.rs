@@ -1,6 +1,6 @@
 //! Elementwise layers.
 
-use corten_ir::{Binary, DType, Formula, Graph, Math, Result, Unary, Value, bail};
+use corten_ir::{Binary, DType, Graph, Math, Result, Unary, Value, bail};
 
 use super::Call;
 use crate::flatbuffer::Field::{self, Byte, Float};
@@ -89,7 +89,7 @@ fn binary(graph: &mut Graph, op: &Call, operation: i64) -> Result<Value> {
 
 fn compare(graph: &mut Graph, op: &Call, operation: i64) -> Result<Value> {
     let [x, y] = operands(graph, op)?;
-    let holds: Formula = match operation {
+    graph.compute(match operation {
         0 => x.equals(y),
         1 => x.above(y),
         2 => y.combine(Binary::LessOrEqual, x),
@@ -97,6 +97,5 @@ fn compare(graph: &mut Graph, op: &Call, operation: i64) -> Result<Value> {
         4 => x.combine(Binary::LessOrEqual, y),
         5 => !x.equals(y),
         other => bail!(Unsupported, "comparison {other}"),
-    };
-    graph.compute(holds)
+    })
 }

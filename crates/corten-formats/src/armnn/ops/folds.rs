@@ -92,14 +92,9 @@ fn l2_norm(graph: &mut Graph, op: &Call) -> Result<Value> {
 fn local_response(graph: &mut Graph, op: &Call, image: Value) -> Result<Value> {
     ensure!(!op.options.flag("contrast"), Unsupported, "normalising by local contrast");
     shapes::sizes::<4>(graph, image)?;
-    let (axes, radius) = (if op.options.flag("within") { 1..3 } else { 3..4 }, op.options.int("size") as u32 / 2);
-    norms::local_response(
-        graph,
-        image,
-        axes,
-        radius as usize,
-        ["k", "alpha", "beta"].map(|name| op.options.float(name)),
-    )
+    // An even size counts as the next odd one.
+    let (axes, size) = (if op.options.flag("within") { 1..3 } else { 3..4 }, op.options.int("size") as u32 | 1);
+    norms::local_response(graph, image, axes, size as usize, ["k", "alpha", "beta"].map(|name| op.options.float(name)))
 }
 
 /// TFLite's operator, with as many rows as the outputs declare.

@@ -6,7 +6,7 @@ use super::{Call, LAYOUT};
 use crate::flatbuffer::Field::{self, Byte, Float, Int, Ints, Unused};
 use crate::layers::blocks::{batch_to_space, depth_to_space, space_to_batch, space_to_depth};
 use crate::layers::indexing::gather_nd;
-use crate::layers::shapes::{self, flip, join_axes, split_axis};
+use crate::layers::shapes::{self, flip, join_axes, sides, split_axis};
 use crate::layers::strided::StridedSlice;
 
 const BLOCKS: [Field; 3] = [Ints("blocks"), Ints("padding"), LAYOUT];
@@ -15,7 +15,7 @@ const STRIDED: [Field; 8] =
 
 layers! {
     3 "BatchToSpaceNd" BLOCKS => |graph, op| op.on_channels_last(graph, op.stored(0)?, |graph, x| {
-        batch_to_space(graph, x, &op.sizes("blocks"), pairs(op))
+        batch_to_space(graph, x, &op.sizes("blocks"), sides(&op.sizes("padding")))
     }),
     65 "ChannelShuffle" [Int("axis"), Int("groups")] => |graph, op| {
         let (x, axis) = op.stored(0).and_then(|x| Ok((x, op.axis(0, graph.rank(x))?)))?;
@@ -55,7 +55,7 @@ layers! {
     },
     49 "Slice" [Ints("starts"), Ints("sizes")] => |graph, op| part(graph, op, op.sizes("starts"), op.sizes("sizes")),
     16 "SpaceToBatchNd" BLOCKS => |graph, op| op.on_channels_last(graph, op.stored(0)?, |graph, x| {
-        space_to_batch(graph, x, &op.sizes("blocks"), pairs(op), op.inputs[0].1.zero())
+        space_to_batch(graph, x, &op.sizes("blocks"), sides(&op.sizes("padding")), op.inputs[0].1.zero())
     }),
     42 "SpaceToDepth" [Int("block"), LAYOUT] => |graph, op| op.on_channels_last(graph, op.stored(0)?, |graph, x| {
         space_to_depth(graph, x, op.options.int("block"))
@@ -74,11 +74,6 @@ layers! {
     },
 }
 
-/// The amounts before and after each axis.
-fn pairs(op: &Call) -> (Vec<Dim>, Vec<Dim>) {
-    op.sizes("padding").as_chunks().0.iter().map(|[before, after]| (before.clone(), after.clone())).unzip()
-}
-
 /// The parts' origins tell the axis; the descriptor's own is often left unset.
 fn concat(graph: &mut Graph, op: &Call) -> Result<Value> {
     let origins = &op.layer.origins;
@@ -90,7 +85,7 @@ fn concat(graph: &mut Graph, op: &Call) -> Result<Value> {
 
 /// The value is a stored number, not a real one.
 fn pad(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (x, (before, after)) = (op.stored(0)?, pairs(op));
+    let (x, [before, after]) = (op.stored(0)?, sides(&op.sizes("padding")));
     let mode = match op.options.int("mode") {
         0 => PadMode::Constant(Scalar::from(op.options.float("value")).cast(graph.dtype(x))),
         1 => PadMode::Reflect,

@@ -1,11 +1,10 @@
 //! Convolutions, matrix products, pooling and resizing.
 
-use corten_ir::{
-    Alignment, Dim, Filter, Graph, Math, Reduction, Result, Rounding, Sampling, Unary, Value, Window, ensure,
-};
+use corten_ir::{Dim, Graph, Math, Reduction, Result, Unary, Value, Window, ensure};
 
 use super::{Call, LAYOUT, LAYOUT_OR_FIRST};
 use crate::flatbuffer::Field::{self, Byte, Int};
+use crate::layers::resizing;
 use crate::layers::shapes::{self, join_axes, sizes, transpose_matrices};
 use crate::layers::transposed::conv_transpose;
 use crate::layers::windows::{average_pool, grouped_conv, kernel_of, rounded_up, space};
@@ -198,14 +197,7 @@ fn pool(graph: &mut Graph, op: &Call, image: Value) -> Result<Value> {
 
 fn resize(graph: &mut Graph, op: &Call, image: Value) -> Result<Value> {
     let is_bilinear = op.options.flag("bilinear") || op.layer.kind.name == "ResizeBilinear";
-    let sampling = match (is_bilinear, op.options.flag("corners"), op.options.flag("half_pixel")) {
-        (true, true, _) => Sampling::new(Filter::Linear, Alignment::Corners),
-        (true, false, true) => Sampling::new(Filter::Linear, Alignment::HalfPixel),
-        (true, false, false) => Sampling::new(Filter::Linear, Alignment::Origin),
-        (false, true, _) => Sampling::new(Filter::Nearest(Rounding::HalfUp), Alignment::Corners),
-        (false, false, true) => Sampling::new(Filter::Nearest(Rounding::Down), Alignment::Middles),
-        (false, false, false) => Sampling::new(Filter::Nearest(Rounding::Down), Alignment::Origin),
-    };
-    graph
-        .resize(image, &[(1, op.options.int("height").into(), sampling), (2, op.options.int("width").into(), sampling)])
+    let sampling = resizing::sampling(is_bilinear, op.options.flag("corners"), op.options.flag("half_pixel"));
+    let [height, width] = ["height", "width"].map(|name| op.options.int(name).into());
+    graph.resize(image, &[(1, height, sampling), (2, width, sampling)])
 }

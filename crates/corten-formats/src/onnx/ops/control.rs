@@ -1,6 +1,6 @@
 //! Branches and loops. Only what this call runs is lowered, so a loop is unrolled and its length becomes a guard.
 
-use corten_ir::{DType, Dim, Extent, Graph, Port, Result, Value, ensure};
+use corten_ir::{DType, Dim, Graph, Port, Result, Value, bail, ensure};
 
 use super::Call;
 use crate::layers::searching::{holds, read_size};
@@ -52,12 +52,9 @@ fn repeat(graph: &mut Graph, op: &Call) -> Result<Vec<Item>> {
 /// What a loop that never runs has collected. Only the declaration can tell its type.
 fn no_rows(graph: &mut Graph, declared: Option<&Port>) -> Result<Value> {
     let extents = declared.and_then(|port| port.shape.as_deref()).unwrap_or_default();
-    let sizes = extents.iter().map(|extent| if let Extent::Fixed(size) = extent { (*size).into() } else { Dim::ZERO });
-    graph.full(
-        declared.map_or(DType::F32, |port| port.dtype),
-        &Vec::from_iter([Dim::ZERO].into_iter().chain(sizes)),
-        0i64,
-    )
+    let sizes = extents.iter().map(|extent| Dim::from(extent.as_fixed().unwrap_or(0)));
+    let shape = Vec::from_iter([Dim::ZERO].into_iter().chain(sizes));
+    graph.full(declared.map_or(DType::F32, |port| port.dtype), &shape, 0i64)
 }
 
 fn scan(graph: &mut Graph, op: &Call, inputs: &[Value]) -> Result<Vec<Value>> {
@@ -112,7 +109,7 @@ fn scan_batches(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let inputs: Vec<Value> = op.items(1).into_iter().map(Item::into_tensor).collect::<Result<_>>()?;
     let states = inputs.len().saturating_sub(op.required("num_scan_inputs", Call::int)? as usize);
     let shape = inputs.get(states).map(|&x| graph.shape(x).to_vec()).unwrap_or_default();
-    let [batch, longest, ..] = &shape[..] else { corten_ir::bail!(Model, "it has no batch to scan") };
+    let [batch, longest, ..] = &shape[..] else { bail!(Model, "it has no batch to scan") };
     let lengths = op.sizes(graph, "", 0)?.unwrap_or_default();
     let mut columns = vec![Vec::new(); op.output_count()];
     for entry in 0..graph.guards.pin(batch) as usize {

@@ -4,7 +4,6 @@ use corten_ir::{Binary, DType, Graph, Math, Result, Value, bail, ensure};
 
 use super::Call;
 use crate::layers::indexing::{self, coordinates};
-use crate::layers::shapes::{self, along_axis};
 
 operators! {
     "Gather" => gather,
@@ -66,13 +65,8 @@ fn scatter(
 }
 
 fn reverse_sequence(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let [x, lengths] = op.inputs()?;
-    let shape = graph.shape(x).to_vec();
-    let time = shapes::axis(op.int("time_axis").unwrap_or(0), shape.len())?;
-    let batch = shapes::axis(op.int("batch_axis").unwrap_or(1), shape.len())?;
-    let (steps, lengths) = (coordinates(graph, &shape, time)?, along_axis(graph, lengths, batch, shape.len())?);
-    let sources = graph.compute(steps.below(lengths).pick(lengths - 1 - steps, steps))?;
-    graph.broadcast(sources, &shape).and_then(|sources| indexing::gather_elements(graph, x, sources, time))
+    let axes = [op.int("time_axis").unwrap_or(0), op.int("batch_axis").unwrap_or(1)];
+    indexing::reverse_sequence(graph, op.inputs()?, axes)
 }
 
 fn triangle(graph: &mut Graph, op: &Call) -> Result<Value> {

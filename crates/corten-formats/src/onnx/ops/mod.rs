@@ -19,7 +19,7 @@ mod fused_attention;
 mod indexing;
 mod losses;
 mod norms;
-mod packed;
+mod packed_weights;
 mod packing;
 mod pools;
 mod products;
@@ -68,7 +68,7 @@ const FAMILIES: &[(&str, &[(&str, Lowering)])] = &[
     ("Signals", signals::OPERATORS),
     ("Quantised activations", quantized::OPERATORS),
     ("Packing", packing::OPERATORS),
-    ("Packed weights", packed::OPERATORS),
+    ("Packed weights", packed_weights::OPERATORS),
     ("Losses", losses::OPERATORS),
     ("Random numbers", random::OPERATORS),
     ("Control flow", control::OPERATORS),

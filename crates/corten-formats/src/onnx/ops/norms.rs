@@ -1,11 +1,11 @@
 //! Normalisation and softmax.
 
-use corten_ir::{DType, Dim, Graph, Math, Reduction, Result, Unary, Value, Window, ensure};
+use corten_ir::{DType, Dim, Graph, Math, Reduction, Result, Unary, Value};
 
 use super::Call;
 use super::reductions::lp_norm;
 use crate::layers::indexing::coordinates;
-use crate::layers::norms::{batch_norm_terms, log_softmax, norm_from};
+use crate::layers::norms::{batch_norm_terms, local_response, log_softmax, norm_from};
 use crate::layers::shapes::{self, along_axis, flatten_from, repeat, sizes, split_axis};
 
 operators! {
@@ -139,21 +139,10 @@ fn lp_normalization(graph: &mut Graph, op: &Call) -> Result<Value> {
     graph.compute(norm.equals(0.0).pick(0.0, x / norm))
 }
 
-/// The channels are the one spatial axis of a pool.
 fn local_response_norm(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (x, size) = (op.input(0)?, op.required("size", Call::int)?);
-    let (shape, wide) = (graph.shape(x).to_vec(), graph.dtype(x).accumulator());
-    ensure!(shape.len() >= 2 && size > 0, Model, "cannot normalise {shape:?} over {size} channels");
-    let squares = graph.compute(x.to(wide) * x.to(wide)).and_then(|squares| flatten_from(graph, squares, 2))?;
-    let window = Window {
-        before: vec![((size - 1) / 2).into()],
-        after: vec![(size / 2).into()],
-        ..Window::new(&[size as usize])
-    };
-    let sums = graph.pool(Reduction::Sum, squares, window).and_then(|sums| graph.reshape(sums, &shape))?;
-    let base = sums * (op.float("alpha").unwrap_or(1e-4) / size as f64) + op.float("bias").unwrap_or(1.0);
-    let factor = base.combine(corten_ir::Binary::Pow, -op.float("beta").unwrap_or(0.75));
-    graph.compute((x.to(wide) * factor).to(graph.dtype(x)))
+    let size = op.required("size", Call::int)?.max(0) as usize;
+    let (bias, alpha) = (op.float("bias").unwrap_or(1.0), op.float("alpha").unwrap_or(1e-4) / size as f64);
+    local_response(graph, op.input(0)?, 1..2, size, [bias, alpha, op.float("beta").unwrap_or(0.75)])
 }
 
 fn hardmax(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {

@@ -6,7 +6,7 @@ use super::Call;
 use super::quantized::dequantize;
 use crate::layers::activations::{elu, hard_sigmoid, leaky_relu, softplus, softsign};
 use crate::layers::recurrent::{self, Cell, Layer};
-use crate::layers::shapes::{pick, sizes, split_axis, stack, transpose_matrices};
+use crate::layers::shapes::{fit, pick, sizes, split_axis, stack, transpose_matrices};
 
 operators! {
     "GRU" => |graph, op| layer(graph, op, Kind::Gru, stored),
@@ -107,7 +107,7 @@ fn layer(graph: &mut Graph, op: &Call, kind: Kind, weights: Weights) -> Result<V
                 if op.flag("linear_before_reset") {
                     late_reset = Some(graph.slice(recurrent_bias, 0, &width * 2, &width, 1)?);
                     let early = graph.slice(recurrent_bias, 0, 0, &width * 2, 1)?;
-                    recurrent_bias = crate::layers::shapes::fit(graph, early, 0, &width * 3, 0.0)?;
+                    recurrent_bias = fit(graph, early, 0, &width * 3, 0.0)?;
                 }
                 Cell::Gru { gate: &functions[0], candidate: &functions[1], late_reset }
             }

@@ -1,14 +1,14 @@
 //! Reductions.
 
-use corten_ir::{Binary, DType, Dim, Graph, Math, Reduction, Result, Unary, Value};
+use corten_ir::{Binary, DType, Graph, Math, Reduction, Result, Unary, Value};
 
 use super::Call;
-use crate::layers::searching::read_size;
-use crate::layers::shapes::{self, flip, pad_axis};
+use crate::layers::searching::read_pinned_size;
+use crate::layers::{running, shapes};
 
 operators! {
-    "CumProd" => running(Binary::Mul, 1.0),
-    "CumSum" => running(Binary::Add, 0.0),
+    "CumProd" => cumulative(Reduction::Product),
+    "CumSum" => cumulative(Reduction::Sum),
     "LogCumSumExp" => log_cum_sum_exp,
     "ReduceL1" => over_axes(|graph, x, axes| lp_norm(graph, x, 1.0, |graph, x| graph.reduce(Reduction::Sum, x, axes))),
     "ReduceL2" => over_axes(|graph, x, axes| lp_norm(graph, x, 2.0, |graph, x| graph.reduce(Reduction::Sum, x, axes))),
@@ -77,21 +77,11 @@ fn log_sum_exp(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
     graph.compute((rest + shift).to(graph.dtype(x)))
 }
 
-/// Moves `axis` on by `steps`, with `fill` coming in.
-fn delayed(graph: &mut Graph, x: Value, axis: usize, steps: i64, fill: f64) -> Result<Value> {
-    if graph.is_empty(x) { Ok(x) } else { pad_axis(graph, x, axis, [steps, -steps].map(Dim::from), fill) }
-}
-
-fn running(combine: Binary, identity: f64) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
+fn cumulative(reduction: Reduction) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
     move |graph, op| {
-        let (mut x, axis) = (op.input(0)?, read_size(graph, op.input(1)?)?);
-        let axis = shapes::axis(graph.guards.pin(&axis), graph.rank(x))?;
-        let ordered = |graph: &mut Graph, x: Value| if op.flag("reverse") { flip(graph, x, axis) } else { Ok(x) };
-        x = ordered(graph, x)?;
-        if op.flag("exclusive") {
-            x = delayed(graph, x, axis, 1, identity)?;
-        }
-        graph.accumulate(combine, x, axis).and_then(|totals| ordered(graph, totals))
+        let (x, axis) = (op.input(0)?, read_pinned_size(graph, op.input(1)?)?);
+        let axis = shapes::axis(axis, graph.rank(x))?;
+        running::totals(graph, reduction, x, axis, ["exclusive", "reverse"].map(|name| op.flag(name)))
     }
 }
 
@@ -100,7 +90,7 @@ fn log_cum_sum_exp(graph: &mut Graph, op: &Call) -> Result<Value> {
     let x = op.input(0)?;
     let (axis, mut totals, mut reach) = (op.axis(0, graph.rank(x))?, real(graph, x)?, 1);
     while graph.guards.less(reach, &graph.shape(x)[axis]) {
-        let earlier = delayed(graph, totals, axis, reach, f64::NEG_INFINITY)?;
+        let earlier = running::delayed(graph, totals, axis, reach, f64::NEG_INFINITY)?;
         // Equal infinities have no difference.
         let gap = totals.equals(earlier).pick(0.0, -(totals - earlier).apply(Unary::Abs));
         totals = graph.compute(totals.at_least(earlier) + gap.apply(Unary::Exp).apply(Unary::Log1p))?;

@@ -3,7 +3,7 @@
 use corten_ir::{DType, Dim, Graph, Result, Value, bail, ensure, limits};
 
 use super::Call;
-use crate::layers::searching::read_size;
+use crate::layers::searching::read_pinned_size;
 use crate::layers::shapes;
 use crate::onnx::call::Item;
 
@@ -26,8 +26,7 @@ operators! {
 
 /// The place that the input with this number names in a sequence of `len`, out of `places`. By default, the last.
 fn place(graph: &mut Graph, op: &Call, number: usize, len: usize, places: usize) -> Result<usize> {
-    let index = op.optional(number).map_or(Ok(Dim::from(places) - 1), |index| read_size(graph, index))?;
-    let index = graph.guards.pin(&index);
+    let index = op.optional(number).map_or(Ok(places as i64 - 1), |index| read_pinned_size(graph, index))?;
     let place = if index < 0 { index + len as i64 } else { index };
     ensure!((0..places as i64).contains(&place), Input, "position {index} is outside a sequence of length {len}");
     Ok(place as usize)

@@ -5,7 +5,7 @@
 use corten_ir::{Graph, Result, Value, bail};
 
 use super::Call;
-use crate::layers::searching::{holds, read_size};
+use crate::layers::searching::{holds, read_pinned_size};
 
 operators! {
     "conditional_block" "Cond" => |graph, op| {
@@ -16,7 +16,7 @@ operators! {
         run(graph, op, branch, Vec::new())
     },
     "select_input" "X Mask" => |graph, op| {
-        let choice = read_size(graph, op.input("Mask")?).map(|choice| graph.guards.pin(&choice))?;
+        let choice = read_pinned_size(graph, op.input("Mask")?)?;
         let Some(slot) = op.slots("X").nth(choice as usize) else { bail!(Model, "it has no input {choice}") };
         op.scope.get([slot])
     },

@@ -92,7 +92,7 @@ fn pad(graph: &mut Graph, op: &Call, pairs: &[Dim]) -> Result<Value> {
         "circular" => PadMode::Wrap,
         other => bail!(Model, "there is no mode {other:?}"),
     };
-    let [before, after] = [0, 1].map(|side| Vec::from_iter(pairs.iter().skip(side).step_by(2).cloned()));
+    let [before, after] = shapes::sides(pairs);
     graph.pad(x, &before, &after, mode)
 }
 

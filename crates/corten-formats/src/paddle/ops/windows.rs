@@ -3,7 +3,7 @@
 use corten_ir::{Dim, Graph, Reduction, Result, Value, Window, bail, ensure};
 
 use super::Call;
-use crate::layers::shapes::split_axis;
+use crate::layers::shapes::{sides, split_axis};
 use crate::layers::transposed::conv_transpose;
 use crate::layers::windows::{average_pool, channels_first, channels_last, kernel_first, pad_same, rounded_up, space};
 
@@ -43,7 +43,7 @@ fn window(graph: &mut Graph, op: &Call, image: Value, kernel: &[usize]) -> Resul
         "SAME" => pad_same(graph, image, &mut window, false)?,
         "VALID" => {}
         _ if amounts.len() == kernel.len() => (window.before, window.after) = (amounts.clone(), amounts),
-        _ => [window.before, window.after] = [0, 1].map(|side| amounts.iter().skip(side).step_by(2).cloned().collect()),
+        _ => [window.before, window.after] = sides(&amounts),
     }
     space(graph, image, &window).map(|_| window)
 }

@@ -1,8 +1,8 @@
 //! The fixed-point arithmetic of LiteRT's reference kernels, on numbers and on `int64` tensors.
 
-use corten_ir::{Binary, DType, Formula, Graph, Math, Result, Value};
+use corten_ir::{Binary, DType, Formula, Graph, Math, Result, Unary, Value};
 
-use crate::tflite::quantized::vector;
+use crate::tflite::quantized::{round, vector};
 
 pub const INT32_MAX: i64 = i32::MAX as i64;
 
@@ -52,8 +52,8 @@ pub fn product(a: impl Math, b: impl Into<Formula>) -> Formula {
 /// [`halve`] for tensors.
 pub fn halved(graph: &mut Graph, x: Formula, times: Value) -> Result<Value> {
     let (x, half) = (graph.compute(x)?, Formula::from(1).combine(Binary::ShiftLeft, times) / 2);
-    let magnitude = (x.apply(corten_ir::Unary::Abs) + half).combine(Binary::ShiftRight, times);
-    graph.compute(magnitude * x.apply(corten_ir::Unary::Sign))
+    let magnitude = (x.apply(Unary::Abs) + half).combine(Binary::ShiftRight, times);
+    graph.compute(magnitude * x.apply(Unary::Sign))
 }
 
 /// How a kernel multiplies integers by a real factor.
@@ -71,7 +71,7 @@ pub enum Rounding {
 pub fn rescale(graph: &mut Graph, x: Value, factors: &[f64], rounding: Rounding) -> Result<Value> {
     if rounding == Rounding::Real {
         let factors = vector(graph, DType::F64, factors)?;
-        let whole = crate::tflite::quantized::round(graph, x.to(DType::F64) * factors)?;
+        let whole = round(graph, x.to(DType::F64) * factors)?;
         return graph.cast(whole, DType::I64);
     }
     apply(graph, x, &Vec::from_iter(factors.iter().copied().map(Multiplier::of)), rounding)

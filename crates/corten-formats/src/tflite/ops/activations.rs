@@ -100,11 +100,6 @@ fn l2_normalize(graph: &mut Graph, op: &Call) -> Result<Value> {
 fn local_response(graph: &mut Graph, op: &Call) -> Result<Value> {
     let ((x, axis), radius) = (rows(graph, op)?, op.options.int("radius"));
     ensure!(radius >= 0, Model, "its radius is negative");
-    norms::local_response(
-        graph,
-        x,
-        axis..axis + 1,
-        radius as usize,
-        ["bias", "alpha", "beta"].map(|name| op.options.float(name)),
-    )
+    let terms = ["bias", "alpha", "beta"].map(|name| op.options.float(name));
+    norms::local_response(graph, x, axis..axis + 1, 2 * radius as usize + 1, terms)
 }

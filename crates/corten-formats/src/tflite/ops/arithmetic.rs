@@ -7,9 +7,8 @@ use corten_ir::{Binary, DType, Dim, Formula, Graph, Math, Result, Unary, Value};
 use super::Call;
 use super::Field::Floats;
 use super::activations::{FUSED, fused};
-use super::conversions::complex_parts;
 use crate::layers::division::floored_quotient;
-use crate::layers::shapes;
+use crate::layers::{complex, shapes};
 use crate::tflite::exact;
 
 operators! {
@@ -78,11 +77,7 @@ fn comparison(formula: impl Fn(Value, Value) -> Formula) -> impl Fn(&mut Graph, 
 fn arithmetic(combine: Binary) -> impl Fn(&mut Graph, &Call) -> Result<Value> {
     move |graph, op| match combine {
         Binary::Add | Binary::Sub if op.is_exact(graph, 0)? => exact::add(graph, op, combine),
-        Binary::Mul if op.spec(0)?.is_complex => {
-            let ([a, b], [c, d]) = (complex_parts(graph, op.input(0)?)?, complex_parts(graph, op.input(1)?)?);
-            let parts = [graph.compute(a * c - b * d)?, graph.compute(a * d + b * c)?];
-            shapes::stack(graph, &parts, graph.rank(parts[0]))
-        }
+        Binary::Mul if op.spec(0)?.is_complex => complex::multiply(graph, op.input(0)?, op.input(1)?),
         Binary::Mul if op.is_exact(graph, 0)? => exact::mul(graph, op),
         _ => binary(|a, b| a.combine(combine, b))(graph, op),
     }

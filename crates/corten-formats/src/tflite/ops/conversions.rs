@@ -4,7 +4,7 @@ use corten_ir::{Binary, DType, Graph, Math, Reduction, Result, Scalar, Unary, Va
 
 use super::Call;
 use super::Field::{Byte, Float, Int};
-use crate::layers::shapes;
+use crate::layers::{complex, shapes};
 use crate::tflite::{exact, quantized};
 
 operators! {
@@ -15,15 +15,15 @@ operators! {
     80 "FAKE_QUANT" [Float("min"), Float("max"), Int("bits"), Byte("narrow")] => fake_quantize,
     // Sparse tensors are made dense as the file is parsed.
     124 "DENSIFY" => |_, op| op.input(0),
-    134 "REAL" => |graph, op| Ok(complex_parts(graph, op.input(0)?)?[0]),
-    133 "IMAG" => |graph, op| Ok(complex_parts(graph, op.input(0)?)?[1]),
-    135 "COMPLEX_ABS" => |graph, op| complex_parts(graph, op.input(0)?).and_then(|[a, b]| graph.compute((a * a + b * b).apply(Unary::Sqrt))),
+    134 "REAL" => |graph, op| Ok(complex::parts(graph, op.input(0)?)?[0]),
+    133 "IMAG" => |graph, op| Ok(complex::parts(graph, op.input(0)?)?[1]),
+    135 "COMPLEX_ABS" => |graph, op| complex::parts(graph, op.input(0)?).and_then(|[a, b]| graph.compute((a * a + b * b).apply(Unary::Sqrt))),
 }
 
 fn cast(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (from, to) = (op.spec(0)?, op.output()?);
     let x = match (from.is_complex, to.is_complex) {
-        (true, false) => complex_parts(graph, op.input(0)?)?[0],
+        (true, false) => complex::parts(graph, op.input(0)?)?[0],
         (false, true) => {
             let (x, rank) = (op.input(0)?, graph.rank(op.input(0)?));
             graph.unsqueeze(x, rank).and_then(|real| shapes::fit(graph, real, rank, 2, 0.0))?
@@ -83,9 +83,4 @@ fn fake_quantize(graph: &mut Graph, op: &Call) -> Result<Value> {
     let [least, most, scale] = [-zero * scale, (steps - zero) * scale, scale].map(f64::from);
     let whole = quantized::round(graph, (x.at_least(least).at_most(most) - least) / scale)?;
     graph.compute(whole * scale + least)
-}
-
-pub fn complex_parts(graph: &mut Graph, x: Value) -> Result<[Value; 2]> {
-    let axis = shapes::axis(-1, graph.rank(x))?;
-    Ok([shapes::pick(graph, x, axis, 0)?, shapes::pick(graph, x, axis, 1)?])
 }

@@ -106,13 +106,7 @@ fn unique(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
 }
 
 fn reverse_sequence(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let (x, shape) = (op.input(0)?, graph.shape(op.input(0)?).to_vec());
-    let (time, batch) = (axis(op.options.int("time"), shape.len())?, axis(op.options.int("batch"), shape.len())?);
-    let (times, lengths) =
-        (coordinates(graph, &shape, time)?, along_axis(graph, op.input(1)?, batch, shape.len())?.to(DType::I64));
-    let sources = graph.compute(times.below(lengths.clone()).pick(lengths - 1 - times, times))?;
-    let sources = graph.broadcast(sources, &shape)?;
-    indexing::gather_elements(graph, x, sources, time)
+    indexing::reverse_sequence(graph, [op.input(0)?, op.input(1)?], ["time", "batch"].map(|name| op.options.int(name)))
 }
 
 /// `matrices`, or square ones of zeros, with `diagonal` on their diagonals.

@@ -1,12 +1,12 @@
 //! Operators that fold, rank, accumulate or transform along axes.
 
-use corten_ir::{Binary, DType, Dim, Graph, Reduction, Result, Value, bail};
+use corten_ir::{DType, Graph, Reduction, Result, Value, bail};
 
 use super::Call;
 use super::Field::{self, Byte};
 use crate::layers::searching::read_size;
-use crate::layers::shapes::{self, fit, flip};
-use crate::layers::{fourier, indexing};
+use crate::layers::shapes::{self, fit};
+use crate::layers::{fourier, indexing, running};
 use crate::tflite::exact;
 
 const KEEP: [Field; 1] = [Byte("keep")];
@@ -58,13 +58,9 @@ fn top(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
 }
 
 fn running_sum(graph: &mut Graph, op: &Call) -> Result<Value> {
-    let axis = op.axis(graph, 1, graph.rank(op.input(0)?))?;
-    let ordered = |graph: &mut Graph, x| if op.options.flag("reverse") { flip(graph, x, axis) } else { Ok(x) };
-    let mut x = op.real(graph, 0).and_then(|x| ordered(graph, x))?;
-    if op.options.flag("exclusive") && !graph.is_empty(x) {
-        x = shapes::pad_axis(graph, x, axis, [Dim::ONE, (-1).into()], 0.0)?;
-    }
-    graph.accumulate(Binary::Add, x, axis).and_then(|sums| ordered(graph, sums))
+    let x = op.real(graph, 0)?;
+    let axis = op.axis(graph, 1, graph.rank(x))?;
+    running::totals(graph, Reduction::Sum, x, axis, ["exclusive", "reverse"].map(|name| op.options.flag(name)))
 }
 
 fn spectrum(graph: &mut Graph, op: &Call) -> Result<Value> {

@@ -5,7 +5,7 @@ use corten_ir::{DType, Dim, Graph, Math, PadMode, Result, Value, dims, ensure};
 use super::Call;
 use super::Field::{self, Byte, Int, Ints, Unused};
 use super::activations::fused;
-use crate::layers::shapes::{self, axis};
+use crate::layers::shapes::{self, axis, sides};
 use crate::layers::strided::StridedSlice;
 use crate::layers::{blocks, ranges};
 use crate::tflite::quantized;
@@ -34,11 +34,11 @@ operators! {
     5 "DEPTH_TO_SPACE" [Int("block")] => |graph, op| blocks::depth_to_space(graph, op.input(0)?, [op.options.int("block"); 2]),
     26 "SPACE_TO_DEPTH" [Int("block")] => |graph, op| blocks::space_to_depth(graph, op.input(0)?, op.options.int("block")),
     37 "BATCH_TO_SPACE_ND" => |graph, op| {
-        let (sizes, crops) = (dims(&op.pinned(graph, 1)?), pairs(graph, op, 2)?);
+        let (sizes, crops) = (dims(&op.pinned(graph, 1)?), sides(&op.sizes(graph, 2)?));
         blocks::batch_to_space(graph, op.input(0)?, &sizes, crops)
     },
     38 "SPACE_TO_BATCH_ND" => |graph, op| {
-        let (sizes, padding) = (dims(&op.pinned(graph, 1)?), pairs(graph, op, 2)?);
+        let (sizes, padding) = (dims(&op.pinned(graph, 1)?), sides(&op.sizes(graph, 2)?));
         blocks::space_to_batch(graph, op.input(0)?, &sizes, padding, op.output()?.zero())
     },
     77 "SHAPE" => |graph, op| graph.sizes(op.output()?.dtype, &[rank(graph, op)?], shape(graph, op)?),
@@ -151,13 +151,8 @@ fn strided_slice(graph: &mut Graph, op: &Call) -> Result<Value> {
     slice.of(graph, op.input(0)?, op.spec(0)?.is_complex.into())
 }
 
-/// The two columns of an input that has a pair of amounts for each axis.
-fn pairs(graph: &mut Graph, op: &Call, number: usize) -> Result<(Vec<Dim>, Vec<Dim>)> {
-    Ok(op.sizes(graph, number)?.as_chunks().0.iter().map(|[before, after]| (before.clone(), after.clone())).unzip())
-}
-
 fn pad(graph: &mut Graph, op: &Call, mode: PadMode) -> Result<Value> {
-    let (before, after) = pairs(graph, op, 1)?;
+    let [before, after] = sides(&op.sizes(graph, 1)?);
     graph.pad(op.input(0)?, &with_parts(op, 0, before, 0)?, &with_parts(op, 0, after, 0)?, mode)
 }
 

@@ -1,11 +1,11 @@
 //! Pooling and resizing, and the windows that convolution shares with them.
 
-use corten_ir::{Alignment, DType, Filter, Graph, Math, Reduction, Result, Rounding, Sampling, Tensor, Unary, Value};
-use corten_ir::{Window, bail, ensure, limits};
+use corten_ir::{DType, Graph, Math, Reduction, Result, Tensor, Unary, Value, Window, bail, ensure, limits};
 
 use super::Field::{self, Byte, Int, Unused};
 use super::activations::{fused, fused_range};
 use super::{CUSTOM, Call};
+use crate::layers::resizing;
 use crate::layers::shapes::sizes;
 use crate::layers::windows::{self, average_pool};
 use crate::tflite::{exact, quantized};
@@ -91,12 +91,8 @@ fn resize_bilinear(graph: &mut Graph, op: &Call) -> Result<Value> {
     if graph.is_bit_exact && !dtype.is_float() {
         return exact::resize_bilinear(graph, op, [height, width].map(|size| graph.guards.pin(size) as usize));
     }
-    let alignment = match (op.options.flag("align_corners"), op.options.flag("half_pixel")) {
-        (true, _) => Alignment::Corners,
-        (false, true) => Alignment::HalfPixel,
-        (false, false) => Alignment::Origin,
-    };
-    let (image, sampling) = (graph.cast(op.input(0)?, DType::F32)?, Sampling::new(Filter::Linear, alignment));
+    let sampling = resizing::sampling(true, op.options.flag("align_corners"), op.options.flag("half_pixel"));
+    let image = graph.cast(op.input(0)?, DType::F32)?;
     let resized = graph.resize(image, &[(1, height.clone(), sampling), (2, width.clone(), sampling)])?;
     if dtype.is_float() { Ok(resized) } else { graph.compute(resized.apply(Unary::Round).to(dtype)) }
 }
@@ -105,12 +101,7 @@ fn resize_nearest(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (mut image, (corners, half)) =
         (op.input(0)?, (op.options.flag("align_corners"), op.options.flag("half_pixel")));
     let [_, height, width, _] = sizes(graph, image)?.map(|size| graph.guards.pin(&size) as usize);
-    let sampling = match (corners, half) {
-        (true, _) => Sampling::new(Filter::Nearest(Rounding::HalfUp), Alignment::Corners),
-        (false, true) => Sampling::new(Filter::Nearest(Rounding::Down), Alignment::Middles),
-        (false, false) => Sampling::new(Filter::Nearest(Rounding::Down), Alignment::Origin),
-    };
-    let mut changes = Vec::new();
+    let (sampling, mut changes) = (resizing::sampling(false, corners, half), Vec::new());
     let [new_height, new_width] = op.pinned(graph, 1)?[..] else { bail!(Model, "it needs a height and a width") };
     for (axis, from, to) in [(1, height, new_height), (2, width, new_width)] {
         ensure!(from > 0 && to > 0, Model, "cannot resize an axis of size {from} to {to}");
