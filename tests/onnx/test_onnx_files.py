@@ -121,3 +121,11 @@ def test_damaged_files_never_crash():
         damaged[rng.integers(len(whole))] = rng.integers(256)
         with contextlib.suppress(corten.ModelError, corten.UnsupportedError, corten.InputError, corten.FileError):
             corten.load(damaged).run(feeds)
+
+
+def test_an_attribute_without_a_name_stands_for_no_input():
+    model, feeds = single("SplitToSequence", floats(3))
+    model.graph.node[0].attribute.add(name="", type="INTS")
+    model.graph.node.append(helper.make_node("SequenceLength", ["y0"], ["count"]))
+    model.graph.output[0].name = "count"
+    assert run(model, feeds) == [3]

@@ -86,7 +86,7 @@ class Graph:
 
 
 def _tensor(model, tensor, name):
-    result = table("Tensor", name=name, shape=list(tensor.shape), **tensor.fields)
+    result = table("Tensor", **{"name": name, "shape": list(tensor.shape)} | tensor.fields)
     result.type = getattr(schema.TensorType, tensor.dtype.upper())
     if tensor.constant:
         result.buffer = len(model.buffers)

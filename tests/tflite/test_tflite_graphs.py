@@ -153,6 +153,12 @@ def test_an_image_is_sampled_through_a_matrix():
     assert_close(custom("TransformTensorBilinear", [ramp, matrix[None]], settings), [want])
 
 
+def test_repeated_names_become_distinct():
+    inputs = [given([1], "float32", fields={"name": name}) for name in ["a", "a", "a#1"]]
+    model = corten.load(serialize(Graph([Node("ADD_N", inputs, [Tensor()])])))
+    assert [port.name for port in model.inputs] == ["a", "a#1", "a#1#2"]
+
+
 def test_all_missing_operators_are_named():
     content = serialize(Graph([Node("FlexErf", [vector()]), Node("LSH_PROJECTION", [vector()])]))
     with pytest.raises(corten.Error, match=r"FlexErf \(a TensorFlow operator\)\s+operator LSH_PROJECTION"):

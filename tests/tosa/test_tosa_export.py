@@ -120,6 +120,12 @@ def test_one_error_lists_all_that_is_missing(tmp_path):
     assert (tmp_path / "out.tosa").read_text() == "old"
 
 
+def test_a_size_past_32_bits_is_refused(tmp_path):
+    nodes = [helper.make_node("Expand", ["x", "shape"], ["all"]), helper.make_node("ReduceMax", ["all"], ["y"])]
+    model = model_of(nodes, {"x": ("float32", [3])}, {"y": None}, {"shape": np.array([2**32, 3])})
+    assert "more than 2147483647" in refused("convert", save(model, tmp_path / "model.onnx"), tmp_path / "out.tosa")
+
+
 def test_command(tmp_path):
     path = save(difference(), tmp_path / "model.onnx")
     report = reported("convert", path, tmp_path / "out.tosa", "--dim", "rows=5")

@@ -153,12 +153,14 @@ impl<'a> Call<'a> {
         shapes::axis(self.int("axis").unwrap_or(default), rank)
     }
 
+    /// The integers that an optional input holds.
+    pub fn optional_sizes(&self, graph: &mut Graph, number: usize) -> Result<Option<Vec<Dim>>> {
+        self.optional(number).map(|input| graph.read_sizes(input)).transpose()
+    }
+
     /// Integers that old opsets give as the attribute `name`, and newer ones as an input.
     pub fn sizes(&self, graph: &mut Graph, name: &str, number: usize) -> Result<Option<Vec<Dim>>> {
-        match self.optional(number) {
-            Some(input) => graph.read_sizes(input).map(Some),
-            None => Ok(self.ints(name).map(dims)),
-        }
+        Ok(self.optional_sizes(graph, number)?.or_else(|| self.ints(name).map(dims)))
     }
 
     /// As [`Self::sizes`], for integers on which the plan's structure depends.

@@ -50,8 +50,13 @@ pub(crate) fn parse(file: &Arc<dyn Memory>) -> Result<Tflite> {
 
 /// An empty or repeated name gets its position appended. Tiny models are published with their names stripped.
 pub(crate) fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = String> {
-    let mut taken = HashSet::from([""]);
-    names.enumerate().map(move |(at, name)| if taken.insert(name) { name.to_owned() } else { format!("{name}#{at}") })
+    let mut taken = HashSet::from([String::new()]);
+    names.map(str::to_owned).enumerate().map(move |(at, mut name)| {
+        while !taken.insert(name.clone()) {
+            name += &format!("#{at}");
+        }
+        name
+    })
 }
 
 pub(crate) fn port(name: &str, spec: &Spec) -> Port {

@@ -22,6 +22,8 @@ use program::{Action, Code, Id, Program, type_code};
 pub const REFUSAL: &str = "the model uses what Corten cannot express in TOSA:";
 /// The limit of TOSA's level 8K.
 const HIGHEST_RANK: usize = 6;
+/// Sizes and positions are `int32`.
+const MOST_ELEMENTS: usize = i32::MAX as usize;
 
 /// `shapes` are those of the `inputs`. If anything cannot be expressed, the error lists it all.
 pub fn export(graph: &Graph, inputs: &[Port], shapes: &[Vec<usize>], outputs: &[Port]) -> Result<Vec<u8>> {
@@ -62,6 +64,9 @@ fn check(program: &Program, needed: &[bool]) -> Result<()> {
             (Action::Lack(what, place), _) => (what.clone(), place.as_deref()),
             (_, Err(error)) => (error.to_string(), None),
             _ if instruction.shape.len() > HIGHEST_RANK => (format!("tensors of rank above {HIGHEST_RANK}"), None),
+            _ if instruction.shape.iter().product::<usize>() > MOST_ELEMENTS => {
+                (format!("tensors of more than {MOST_ELEMENTS} elements"), None)
+            }
             _ if instruction.shape.contains(&0) => ("empty tensors".to_owned(), None),
             _ => continue,
         };

@@ -110,7 +110,7 @@ fn scan_batches(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
     let states = inputs.len().saturating_sub(op.required("num_scan_inputs", Call::int)? as usize);
     let shape = inputs.get(states).map(|&x| graph.shape(x).to_vec()).unwrap_or_default();
     let [batch, longest, ..] = &shape[..] else { bail!(Model, "it has no batch to scan") };
-    let lengths = op.sizes(graph, "", 0)?.unwrap_or_default();
+    let lengths = op.optional_sizes(graph, 0)?.unwrap_or_default();
     let mut columns = vec![Vec::new(); op.output_count()];
     for entry in 0..graph.guards.pin(batch) as usize {
         let mut own: Vec<Value> = inputs.iter().map(|&x| pick(graph, x, 0, entry)).collect::<Result<_>>()?;

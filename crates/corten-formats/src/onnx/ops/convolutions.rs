@@ -105,7 +105,8 @@ fn causal_conv(graph: &mut Graph, op: &Call) -> Result<Vec<Value>> {
 fn columns_to_image(graph: &mut Graph, op: &Call) -> Result<Value> {
     let columns = op.input(0)?;
     let ([batch, rows, _], space) = (sizes(graph, columns)?, graph.read_sizes(op.input(1)?)?);
-    let window = stated_window(op, &op.pinned(graph, "", 2)?.unwrap_or_default());
+    let block = graph.read_sizes(op.input(2)?)?;
+    let window = stated_window(op, &Vec::from_iter(block.iter().map(|size| graph.guards.pin(size))));
     window.check(space.len() + 2)?;
     let pixels: Dim = space.iter().product();
     let places = graph

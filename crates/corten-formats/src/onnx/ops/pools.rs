@@ -94,7 +94,7 @@ fn max_unpool(graph: &mut Graph, op: &Call) -> Result<Value> {
     for (axis, size) in shape[2..].iter_mut().enumerate() {
         *size = (&*size - 1) * window.strides[axis] + window.span(axis) - &window.before[axis] - &window.after[axis];
     }
-    let shape = op.sizes(graph, "", 2)?.unwrap_or(shape);
+    let shape = op.optional_sizes(graph, 2)?.unwrap_or(shape);
     let zeros = graph.full(graph.dtype(x), &[shape.iter().product()], 0.0)?;
     let (positions, values) = (flat(graph, positions)?, flat(graph, x)?);
     graph.scatter(zeros, positions, values, None).and_then(|result| graph.reshape(result, &shape))

@@ -62,7 +62,7 @@ fn concat(graph: &mut Graph, op: &Call) -> Result<Value> {
 fn split(graph: &mut Graph, op: &Call) -> Result<Item> {
     let x = op.input(0)?;
     let axis = op.axis(0, graph.rank(x))?;
-    let mut sizes = op.sizes(graph, "", 1)?.unwrap_or(vec![Dim::ONE]);
+    let mut sizes = op.optional_sizes(graph, 1)?.unwrap_or(vec![Dim::ONE]);
     if op.optional(1).is_none_or(|given| graph.rank(given) == 0) {
         let (whole, size, guards) = (&graph.shape(x)[axis], sizes.remove(0), &graph.guards);
         let count = guards.pin(&whole.ceil_div(&size));

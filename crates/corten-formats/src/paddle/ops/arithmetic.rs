@@ -88,8 +88,9 @@ fn pair(formula: impl Fn(Value, Value) -> Formula) -> impl Fn(&mut Graph, &Call)
 
 fn floor_divide(graph: &mut Graph, op: &Call) -> Result<Value> {
     let dtype = graph.dtype(op.x()?);
-    let quotient = |x: Value, y| {
-        if dtype.is_float() { (x - x.combine(Binary::Mod, y)) / y } else { floored_quotient(x, y, dtype) }
+    let quotient = |x: Value, y| match dtype.is_float() {
+        true => ((x - x.combine(Binary::Mod, y)) / y).apply(Unary::Round),
+        false => floored_quotient(x, y, dtype),
     };
     pair(quotient)(graph, op)
 }
