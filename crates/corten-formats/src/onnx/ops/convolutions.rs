@@ -2,9 +2,8 @@
 
 use corten_ir::{Binary, Dim, Graph, Math, PadMode, Result, Unary, Value, bail};
 
-use super::Call;
 use super::windows::{automatic_padding, stated_window, window};
-use crate::layers::activations::{hard_sigmoid, leaky_relu};
+use super::{Call, activations};
 use crate::layers::shapes::{self, flat, sizes};
 use crate::layers::transposed;
 use crate::layers::windows::{self, channels_first, channels_last, patches};
@@ -42,17 +41,9 @@ fn conv(graph: &mut Graph, op: &Call) -> Result<Value> {
 /// ONNX Runtime's optimiser joins a convolution with the sum and the activation that follow it.
 fn fused_conv(graph: &mut Graph, op: &Call) -> Result<Value> {
     let x = conv(graph, op).and_then(|product| graph.compute(product + op.input_or(3, 0.0)))?;
-    let parameters = Vec::from_iter(op.floats("activation_params").into_iter().flatten().map(|&own| f64::from(own)));
-    graph.compute(match (op.text("activation").unwrap_or_default(), &parameters[..]) {
-        ("", _) => x.into(),
-        ("Relu", _) => x.at_least(0.0),
-        ("Sigmoid", _) => x.apply(Unary::Sigmoid),
-        ("Tanh", _) => x.apply(Unary::Tanh),
-        ("LeakyRelu", &[slope]) => leaky_relu(x, slope),
-        ("Clip", &[least, most]) => x.at_least(least).at_most(most),
-        ("HardSigmoid", &[slope, offset]) => hard_sigmoid(x, slope, offset),
-        (name, _) => bail!(Unsupported, "the activation {name:?} with parameters {parameters:?}"),
-    })
+    let Some(name) = op.text("activation").filter(|name| !name.is_empty()) else { return Ok(x) };
+    let mut parameters = op.floats("activation_params").unwrap_or_default().iter();
+    graph.compute(activations::named(name, |_| parameters.next().map(|&own| own.into()))?(x))
 }
 
 fn conv_transpose(graph: &mut Graph, op: &Call) -> Result<Value> {

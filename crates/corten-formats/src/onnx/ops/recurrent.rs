@@ -1,10 +1,10 @@
 //! Recurrent layers.
 
-use corten_ir::{Dim, Formula, Graph, Math, Result, Unary, Value, bail, ensure};
+use corten_ir::{Dim, Graph, Result, Value, bail, ensure};
 
 use super::Call;
+use super::activations::{Activation, named};
 use super::quantized::dequantize;
-use crate::layers::activations::{elu, hard_sigmoid, leaky_relu, softplus, softsign};
 use crate::layers::recurrent::{self, Cell, Layer};
 use crate::layers::shapes::{fit, pick, sizes, split_axis, stack, transpose_matrices};
 
@@ -36,35 +36,15 @@ fn dequantized(graph: &mut Graph, op: &Call, number: usize, direction: usize) ->
     dequantize(graph, weights, scale, Some(zero_point), 1)
 }
 
-type Function = Box<dyn Fn(Value) -> Formula>;
-
 /// The activations of all directions. Those that have parameters take them from two shared lists, in order.
-fn activations(op: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Function>> {
+fn activations(op: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
     let given = op.texts("activations").map(|names| Vec::from_iter(names.iter().map(String::as_str)));
     let names = given.unwrap_or_else(|| defaults.repeat(directions));
     ensure!(names.len() >= defaults.len() * directions, Model, "{names:?} are too few activations");
     let [mut alphas, mut betas] =
         ["activation_alpha", "activation_beta"].map(|name| op.floats(name).unwrap_or_default().iter());
-    let mut alpha = |default: f64| alphas.next().map_or(default, |&alpha| alpha.into());
-    let mut beta = |default: f64| betas.next().map_or(default, |&beta| beta.into());
-    let mut function = |name: &str| -> Result<Function> {
-        let with = |a: f64, b: f64, formula: fn(Value, f64, f64) -> Formula| Box::new(move |x| formula(x, a, b));
-        Ok(match name.to_ascii_lowercase().as_str() {
-            "sigmoid" => Box::new(|x| x.apply(Unary::Sigmoid)),
-            "tanh" => Box::new(|x| x.apply(Unary::Tanh)),
-            "relu" => Box::new(|x| x.at_least(0.0)),
-            "softsign" => Box::new(softsign),
-            "softplus" => Box::new(softplus),
-            "affine" => with(alpha(1.0), beta(0.0), |x, a, b| x * a + b),
-            "scaledtanh" => with(alpha(1.0), beta(1.0), |x, a, b| (x * b).apply(Unary::Tanh) * a),
-            "hardsigmoid" => with(alpha(0.2), beta(0.5), hard_sigmoid),
-            "leakyrelu" => with(alpha(0.01), 0.0, |x, a, _| leaky_relu(x, a)),
-            "thresholdedrelu" => with(alpha(1.0), 0.0, |x, a, _| x.above(a).pick(x, 0.0)),
-            "elu" => with(alpha(1.0), 0.0, |x, a, _| elu(x, a)),
-            _ => bail!(Model, "there is no activation {name:?}"),
-        })
-    };
-    names.into_iter().map(&mut function).collect()
+    let mut next = |parameter: &str| if parameter == "alpha" { alphas.next() } else { betas.next() }.map(|&x| x.into());
+    names.into_iter().map(|name| named(name, &mut next)).collect()
 }
 
 fn layer(graph: &mut Graph, op: &Call, kind: Kind, weights: Weights) -> Result<Vec<Value>> {
