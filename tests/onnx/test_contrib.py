@@ -35,6 +35,12 @@ def test_fused_matmul(options):
     ms("FusedMatMul", floats(4, 4, 4, 4), floats(4, 4, 4, 4), **options)
 
 
+@each("name", ["Elu", "HardSigmoid", "LeakyRelu", "Relu", "ScaledTanh", "Selu", "Softsign", "Tanh", "ThresholdedRelu"])
+def test_fused_gemm(name):
+    options = {"activation": name, "activation_alpha": 0.3, "activation_beta": 0.6, "activation_gamma": 1.5}
+    ms("FusedGemm", floats(3, 4), Constant(floats(5, 4)), floats(5), alpha=0.5, beta=2.0, transB=1, **options)
+
+
 def test_norms():
     x, skip, vectors = floats(2, 3, 8), floats(2, 3, 8), [floats(8) for _ in range(3)]
     ms("SkipLayerNormalization", x, skip, *vectors, outputs=["y", "", "", "sum"])

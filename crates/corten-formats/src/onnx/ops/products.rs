@@ -2,7 +2,7 @@
 
 use corten_ir::{DType, Dim, Graph, Math, Result, Unary, Value, bail};
 
-use super::Call;
+use super::{Call, activations};
 use crate::layers::einsum::einsum;
 use crate::layers::indexing::{coordinates, gather_elements};
 use crate::layers::shapes::{self, sizes, transpose_matrices};
@@ -13,6 +13,7 @@ operators! {
     "Gemm" => gemm,
     "GroupedMatMul" => grouped_matmul,
     "MatMul" => |graph, op| shapes::matmul(graph, op.input(0)?, op.input(1)?),
+    "com.microsoft.FusedGemm" => fused_gemm,
     "com.microsoft.FusedMatMul" => gemm,
 }
 
@@ -33,6 +34,12 @@ fn gemm(graph: &mut Graph, op: &Call) -> Result<Value> {
     let working = if dtype.is_float() || (alpha.fract(), beta.fract()) == (0.0, 0.0) { dtype } else { DType::F64 };
     let bias = if beta == 0.0 { 0.0.into() } else { op.input(2)?.to(working) * beta };
     graph.compute((product.to(working) * alpha + bias).to(dtype))
+}
+
+fn fused_gemm(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let parameter = |name: &str| op.float(&format!("activation_{name}"));
+    let activation = activations::named(op.required("activation", Call::text)?, parameter)?;
+    gemm(graph, op).and_then(|product| graph.compute(activation(product)))
 }
 
 fn grouped_matmul(graph: &mut Graph, op: &Call) -> Result<Value> {
