@@ -213,6 +213,7 @@ def movement():
             ("PAD", [constant([[0, 0], [1, 2], [2, 0], [0, 3]], "int32")], None),
             ("MIRROR_PAD", [constant([[0, 0], [1, 2], [2, 0], [0, 3]], "int32")], options("MirrorPad", mode=0)),
             ("MIRROR_PAD", [constant([[0, 0], [1, 2], [2, 0], [0, 3]], "int32")], options("MirrorPad", mode=1)),
+            ("DILATE", [ints(1, 2, 3, 2), given(7, dtype)], None),
             ("TILE", [ints(1, 2, 1, 3)], None),
             ("BROADCAST_TO", [ints(3, 2, 4, 6, 8)], None),
             ("DEPTH_TO_SPACE", [], options("DepthToSpace", blockSize=2)),

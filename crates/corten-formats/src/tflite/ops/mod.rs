@@ -75,7 +75,6 @@ pub fn find(code: i32, custom_name: &str) -> Result<&'static Operator, String> {
             33 => "EMBEDDING_LOOKUP_SPARSE".into(),
             46 => "BIDIRECTIONAL_SEQUENCE_RNN".into(),
             146 | 148 | 149 => "the random operators".into(),
-            203 => "DILATE".into(),
             162..=209 => format!("StableHLO's builtin {code}"),
             _ => format!("builtin {code}"),
         }

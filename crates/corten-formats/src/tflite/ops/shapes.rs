@@ -28,6 +28,7 @@ operators! {
     34 "PAD" => pad_with_constant,
     60 "PADV2" => pad_with_constant,
     100 "MIRROR_PAD" [Byte("symmetric")] => |graph, op| pad(graph, op, if op.options.flag("symmetric") { PadMode::Symmetric } else { PadMode::Reflect }),
+    203 "DILATE" => dilate,
     69 "TILE" => tile,
     130 "BROADCAST_TO" => |graph, op| op.sizes(graph, 1).and_then(|shape| graph.broadcast(op.input(0)?, &with_parts(op, 0, shape, 2)?)),
     145 "BROADCAST_ARGS" => broadcast_shapes,
@@ -159,6 +160,19 @@ fn pad(graph: &mut Graph, op: &Call, mode: PadMode) -> Result<Value> {
 fn pad_with_constant(graph: &mut Graph, op: &Call) -> Result<Value> {
     let given = op.optional(2).map(|fill| graph.read_pinned(fill)).transpose()?.and_then(|fill| fill.scalars().next());
     pad(graph, op, PadMode::Constant(given.unwrap_or(op.output()?.zero().into()).cast(op.spec(0)?.dtype)))
+}
+
+/// Moves the elements of each axis a step apart, with a number in the gaps.
+fn dilate(graph: &mut Graph, op: &Call) -> Result<Value> {
+    let (x, steps, fill) = (op.input(0)?, op.sizes(graph, 1)?, op.single(graph, 2)?);
+    ensure!(steps.len() == graph.rank(x), Model, "steps {steps:?} do not fit {:?}", graph.shape(x));
+    steps.into_iter().enumerate().try_fold(x, |x, (axis, step)| {
+        let x = graph.unsqueeze(x, axis + 1)?;
+        let mut shape = graph.shape(x).to_vec();
+        shape[axis + 1] = &step - 1;
+        let spaced = graph.broadcast(fill, &shape).and_then(|gaps| graph.concat(&[x, gaps], axis + 1))?;
+        shapes::join_axes(graph, spaced, axis).and_then(|x| graph.slice(x, axis, 0, (&shape[axis] - 1) * step + 1, 1))
+    })
 }
 
 fn tile(graph: &mut Graph, op: &Call) -> Result<Value> {
