@@ -110,6 +110,11 @@ def pir_model(*ops, shape=(1,)):
     return pir([pir_port("1.data", shape), *ops, pir_port("1.fetch", [1])])
 
 
+def pir_attribute(data):
+    relu = pir_op("1.relu", [1], 2, A=[{"N": "unused", "AT": {"D": "data"}}])
+    return pir_model(relu).replace(b'"data"', data)
+
+
 def nested_ifs(depth):
     return [pir_op("1.if", [1], 2, regions=[{"blocks": [{"ops": nested_ifs(depth - 1)}]}])] if depth else []
 
@@ -184,6 +189,8 @@ REFUSED = {
     "paddle: an endless loop": (lambda: paddle([ALWAYS, LOOP], []), OPERATORS),
     "paddle: a loop on data": (lambda: paddle([*COMPARE, LOOP], [*COMPARE]), OPERATORS),
     "pir: nested blocks": (lambda: pir_model(*nested_ifs(40)), "nests its JSON"),
+    "pir: nested attributes": (lambda: pir_attribute(b"[" * MANY + b"]" * MANY), "nests an attribute"),
+    "pir: bytes": (lambda: pir_model() + b" " * (1 << 26), "JSON graph"),
     "pir: rank": (lambda: pir_model(shape=[1] * 65), "64 axes"),
     "pir: a list that doubles": (
         lambda: pir_model(*(pir_op("0.combine", [at, at], at + 1) for at in range(1, 60))),
@@ -203,3 +210,8 @@ def test_refusal(name, outcome):
 def test_tensors_may_share_a_buffer(outcome):
     """As converters write equal constants."""
     assert outcome(tflite([(ints(1 << 14), None, 1)] * MANY, buffers=[BLOCK])) == ("ran", "")
+
+
+def test_small_json_objects_take_little_memory(outcome):
+    """As a tree of maps, these would not fit."""
+    assert outcome(pir_attribute(b"[" + b'{"D":0},' * 4_000_000 + b"0]"))[0] == "ran"

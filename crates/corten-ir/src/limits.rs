@@ -43,6 +43,9 @@ pub const PADDLE_FIELDS: Limit =
     Limit::new(1 << 21, "variables, operators and attributes in a .pdmodel", ErrorKind::Unsupported)
         .lower_for_fuzzing();
 
+/// Each takes about 3 once it is parsed, and up to 30. PaddleOCR's server models have under half a megabyte.
+pub const PIR_BYTES: Limit = Limit::new(1 << 26, "bytes in Paddle's JSON graph", ErrorKind::Unsupported);
+
 /// Each takes two bytes in the file, and up to 3 KB once it is decoded.
 pub const LC0_FIELDS: Limit = Limit::new(1 << 12, "blocks and layers in an Lc0 network", ErrorKind::Unsupported);
 

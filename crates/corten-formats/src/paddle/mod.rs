@@ -2,6 +2,7 @@
 
 mod call;
 mod files;
+mod json;
 mod ops;
 mod pdmodel;
 mod pir;

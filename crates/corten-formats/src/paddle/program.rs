@@ -80,6 +80,11 @@ pub fn damaged(cause: impl Display) -> Error {
     error!(Model, "the Paddle file is cut short or damaged: {cause}")
 }
 
+/// The number that `text` spells, with all of an integer's digits.
+pub fn number(text: &str) -> Option<Scalar> {
+    text.parse::<i64>().map(Scalar::from).or_else(|_| text.parse::<f64>().map(Scalar::from)).ok()
+}
+
 pub fn port(name: &str, dtype: DType, sizes: impl ExactSizeIterator<Item = i64>) -> Result<Port> {
     limits::RANK.check(sizes.len())?;
     let extent = |size| usize::try_from(size).map_or(Extent::Unknown, Extent::Fixed);

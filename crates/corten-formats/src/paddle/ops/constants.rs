@@ -1,9 +1,10 @@
 //! Tensors that are made from numbers and sizes.
 
-use corten_ir::{DType, Dim, Formula, Graph, Math, Result, Scalar, Tensor, Value, ensure, error};
+use corten_ir::{DType, Dim, Formula, Graph, Math, Result, Tensor, Value, ensure, error};
 
 use super::Call;
 use crate::layers::ranges::range;
+use crate::paddle::program;
 
 operators! {
     "arange range" "Start End Step" => |graph, op| {
@@ -40,11 +41,10 @@ pub(super) fn literal(graph: &mut Graph, op: &Call, dtype: DType) -> Result<Valu
 }
 
 fn fill(graph: &mut Graph, op: &Call, shape: &[Dim], usual: DType) -> Result<Value> {
-    let (dtype, text) = (op.dtype()?.unwrap_or(usual), op.text("str_value"));
+    let dtype = op.dtype()?.unwrap_or(usual);
     // The text keeps digits that the number, a `float32`, may have lost.
-    let exact = text.parse::<i64>().map(Scalar::from).or(text.parse::<f64>().map(Scalar::from));
-    let value = match exact {
-        Ok(number) if op.optional("value")?.is_none() => Formula::from(number).to(dtype),
+    let value = match program::number(op.text("str_value")) {
+        Some(number) if op.optional("value")?.is_none() => Formula::from(number).to(dtype),
         _ => op.number(graph, "value", dtype, 0.0)?,
     };
     graph.compute(value).and_then(|value| graph.broadcast(value, shape))
