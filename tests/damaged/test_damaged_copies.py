@@ -1,6 +1,7 @@
 """Truncated and byte-flipped copies of real models either run or are refused.
 
 CORTEN_DAMAGED_COPIES is the number of copies of each model. CORTEN_DAMAGED_MODELS may list more files, as PATH does.
+Open sizes are guessed, unless an inputs.npz lies beside the model.
 """
 
 import gzip
@@ -13,9 +14,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-import capped
+import numpy as np
 import pytest
 
+import capped
 import corten
 from builders import EXAMPLE, ROOT
 from saved_files import GRAPHS, body, graphs_alone, sealed, sections
@@ -76,13 +78,15 @@ def check(path, folder, content=None, structure=None, wrap=lambda content: conte
     content, copy = content or path.read_bytes(), folder / path.name
     finders = {".json": json_values, ".onnx": around_payloads, ".pdmodel": around_payloads}
     structure = structure or finders.get(path.suffix, small_numbers)(content)
-    counts, faults = Counter(), []
+    counts, faults, inputs = Counter(), [], path.with_name("inputs.npz")
+    calls = [dict(np.load(inputs)) if inputs.exists() else {}]
     with capped.process() as outcome:
         copy.write_bytes(wrap(content))
-        assert outcome(copy) == ("ran", "")
+        verdict, message = outcome(copy, calls=calls)
+        assert verdict == "ran", f"the sound model does not run, and may need {inputs}: {message}"
         for seed in range(COPIES):
             copy.write_bytes(wrap(damaged(content, structure, random.Random(seed))))
-            verdict, message = outcome(copy)
+            verdict, message = outcome(copy, calls=calls)
             counts[verdict] += 1
             if verdict not in ("ran", "refused"):
                 faults.append(f"{shutil.copy(copy, folder / f'{seed}-{path.name}')} {verdict}: {message}")

@@ -1,7 +1,6 @@
 """Small files that ask for too much are refused, and long ones are not, in a process with little memory and time."""
 
-import os
-import subprocess
+import re
 import sys
 
 import numpy as np
@@ -10,41 +9,30 @@ import pytest
 from onnx import helper, numpy_helper
 from oracles import Constant, f32, floats, i64, model_of, parsed, single
 
+import capped
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
-
-# A thread's stack is far smaller than the main one. Inputs are ones, or for each further argument that number.
-CAPPED = """
-import resource, sys, threading, numpy as np, corten
-resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv.pop(1)) << 30,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-
-def main(path, backend, *fills):
-    try:
-        model = corten.load(path, backend=backend, threads=1)
-        for fill in fills or [1]:
-            shapes = ([size if isinstance(size, int) else 2 for size in port.shape] for port in model.inputs)
-            feeds = {port.name: np.full(shape, int(fill), port.dtype) for port, shape in zip(model.inputs, shapes)}
-            print("ran:", *(result.sum() for result in model.run(feeds).values()))
-    except corten.Error as error:
-        print("refused:", " ".join(str(error).split())[-300:])
-
-threading.stack_size(1 << 20)
-threading.Thread(target=main, args=sys.argv[1:]).start()
-"""
 
 
 @pytest.fixture
-def capped(tmp_path):
-    """Gives the last line that the capped process prints."""
-
-    def outcome(model, backend="cpu", fills=(), gibibytes=3):
+def outcome(tmp_path):
+    def of(model, backend="cpu", calls=({},), gibibytes=3):
         (tmp_path / "model.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
-        command = [sys.executable, "-c", CAPPED, str(gibibytes), tmp_path / "model.onnx", backend, *map(str, fills)]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
-        assert (done.returncode, done.stderr) == (0, "")
-        return done.stdout.splitlines()[-1]
+        with capped.process(gibibytes, seconds=60) as run:
+            return run(tmp_path / "model.onnx", backend, calls)
 
-    return outcome
+    return of
+
+
+def assert_refused(outcome, cause):
+    verdict, message = outcome
+    assert verdict == "refused" and re.search(cause, message), message
+
+
+def total(outcome):
+    verdict, results = outcome
+    assert verdict == "ran", results
+    return results["y"].sum()
 
 
 def node(operator, inputs, output, **attributes):
@@ -177,67 +165,71 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_a_model_past_a_limit_is_refused(capped, name):
+def test_a_model_past_a_limit_is_refused(outcome, name):
     model, cause = REFUSED[name]
     # With less memory, so many primitives are refused for the room that planning them would take.
-    outcome = capped(model(), gibibytes=8 if "primitives in one graph" in cause else 3)
-    assert outcome.startswith("refused:") and cause in outcome
+    assert_refused(outcome(model(), gibibytes=8 if "primitives in one graph" in cause else 3), cause)
 
 
-def test_a_loop_on_data_that_never_ends_is_refused(capped):
+def test_a_loop_on_data_that_never_ends_is_refused(outcome):
     model = endless("w = Abs (v)  more = Equal (w, v)")
-    assert "reads from data" in capped(model, "reference")
+    assert_refused(outcome(model, "reference"), "reads from data")
 
 
-def test_a_reference_loop_without_room_is_an_error(capped):
-    outcome = capped(huge("Softmax", 2**14, 2**14, dtype="float16"), "reference")
-    assert "cannot allocate" in outcome or "bytes of memory" in outcome
+def test_a_reference_loop_without_room_is_an_error(outcome):
+    model = huge("Softmax", 2**14, 2**14, dtype="float16")
+    assert_refused(outcome(model, "reference"), "cannot allocate|bytes of memory")
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-def test_sizes_of_a_later_call_cannot_overflow(capped, backend):
+def test_sizes_of_a_later_call_cannot_overflow(outcome, backend):
     model = parsed("""
         g (float x, int64[2] shape) => (float y) {
             all = Expand (x, shape)
             flat = Flatten <axis = 0> (all)
             y = ReduceSum (flat)
         }""")
-    assert capped(model, backend, fills=[3]) == "ran: 27.0"
-    assert "elements in one tensor" in capped(model, backend, fills=[3, 2**32])
+    small, large = ({"x": f32(3), "shape": i64([size, size])} for size in [3, 2**32])
+    assert total(outcome(model, backend, [small])) == 27
+    assert_refused(outcome(model, backend, [small, large]), "elements in one tensor")
 
 
-def chain(steps, count, first="x", last=None, weights=None, x=None):
+ONES = {"x": np.ones((2, 2), np.float32)}
+
+
+def chain(steps, count, first="x", last=None, weights=None):
     """Applies `steps(source, target)` again and again."""
     names = [first, *(f"v{at}" for at in range(count))]
     nodes = [own for at in range(count) for own in steps(names[at], names[at + 1])]
     nodes += last(names[-1]) if last else [node("Identity", names[-1], "y")]
-    return model_of(nodes, {"x": np.ones((2, 2), np.float32) if x is None else x}, ["y"], weights)
+    return model_of(nodes, ONES, ["y"], weights)
 
 
 def shuffled(source, target):
     return [node("Reshape", f"{source} shape", target + "r"), node("Transpose", target + "r", target)]
 
 
-def test_a_long_run_of_views_needs_no_stack(capped):
-    model = chain(shuffled, 5000, weights={"shape": i64([3, 5])}, x=floats(3, 5))
+def test_a_long_run_of_views_needs_no_stack(outcome):
+    model = chain(shuffled, 5000, weights={"shape": i64([3, 5])})
     for axis, size in enumerate([3, 5]):
         model.graph.input[0].type.tensor_type.shape.dim[axis].dim_value = size
-    assert capped(model) == "ran: 15.0"
+    assert total(outcome(model, calls=[{"x": np.ones((3, 5), np.float32)}])) == 15
 
 
-def test_concatenations_inside_each_other_need_no_stack(capped):
-    assert capped(chain(lambda a, b: [node("Concat", f"{a} x", b, axis=0)], 3000)) == "ran: 12004.0"
+def test_concatenations_inside_each_other_need_no_stack(outcome):
+    model = chain(lambda a, b: [node("Concat", f"{a} x", b, axis=0)], 3000)
+    assert total(outcome(model, calls=[ONES])) == 12004
 
 
-def test_a_long_chain_of_constants_is_folded_in_little_memory(capped):
+def test_a_long_chain_of_constants_is_folded_in_little_memory(outcome):
     def last(name):
         return [node("ReduceSum", name, "sum"), node("Mul", "sum x", "y")]
 
     model = chain(lambda a, b: [node("Neg", a, b)], 5000, "w", last, {"w": np.ones(5000, np.float32)})
-    assert capped(model) == "ran: 20000.0"
+    assert total(outcome(model, calls=[ONES])) == 20000
 
 
-def test_formulas_of_sizes_stay_short(capped):
+def test_formulas_of_sizes_stay_short(outcome):
     """The size less one is one, which stays so however often it is squared."""
 
     def last(name):
@@ -245,9 +237,10 @@ def test_formulas_of_sizes_stay_short(capped):
 
     model = chain(lambda a, b: [node("Mul", f"{a} {a}", b)], 100, "less", last, {"one": i64(1)})
     model.graph.node.extend([node("Shape", "x", "shape"), node("Sub", "shape one", "less")])
-    assert capped(model) == "ran: 4.0"
+    assert total(outcome(model, calls=[ONES])) == 4
 
 
-def test_sampling_in_many_dimensions_needs_no_stack(capped):
+def test_sampling_in_many_dimensions_needs_no_stack(outcome):
     image, grid = np.ones([1] * 14, np.float32), np.zeros([1] * 13 + [12], np.float32)
-    assert capped(single("GridSample", image, Constant(grid))[0], "reference").startswith("ran:")
+    model, feeds = single("GridSample", image, Constant(grid))
+    assert outcome(model, "reference", [feeds])[0] == "ran"
