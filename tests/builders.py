@@ -1,4 +1,4 @@
-"""Small ONNX models, and ways to call the command and other programs, for the front ends' tests."""
+"""Small ONNX models, a judge of results, and ways to call the command and other programs."""
 
 import json
 import os
@@ -7,25 +7,25 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import ValueInfoProto, helper, numpy_helper
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples/shapes"
 COMMAND = [sys.executable, "-m", "corten"]
 
 
-def model_of(nodes, inputs, outputs, constants=None):
-    """`inputs` and `outputs` map each name to a type and a shape."""
+def model_of(nodes, inputs, outputs, constants=None, **fields):
+    """`inputs` and `outputs` map each name to a type and a shape, or to None. `fields` are the model's."""
 
-    def declare(ports):
-        return [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-            for name, (dtype, shape) in ports.items()
-        ]
+    def declare(name, port):
+        if port is None:
+            return ValueInfoProto(name=name)
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(port[0])), port[1])
 
+    inputs, outputs = ([declare(*item) for item in ports.items()] for ports in (inputs, outputs))
     weights = [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()]
-    graph = helper.make_graph(nodes, "test", declare(inputs), declare(outputs), weights)
-    return helper.make_model(graph, producer_name="builders", opset_imports=[helper.make_opsetid("", 21)])
+    usual = {"producer_name": "builders", "opset_imports": [helper.make_opsetid("", 21)]}
+    return helper.make_model(helper.make_graph(nodes, "test", inputs, outputs, weights), **usual | fields)
 
 
 def echo(dtype="float32", shape=None, name="x"):
@@ -48,6 +48,18 @@ def linear(weights, rows="rows"):
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+
+
+def assert_close(got, want, share=1e-5, steps=0):
+    """Lists of results agree: integers to `steps`, and floats to a `share` of each one's largest finite magnitude."""
+    for ours, theirs in zip(got, want, strict=True):
+        if isinstance(theirs, list):
+            assert_close(ours, theirs, share, steps)
+            continue
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        is_whole, ours, theirs = theirs.dtype.kind in "biu", ours.astype(np.float64), theirs.astype(np.float64)
+        allowed = steps if is_whole else share * np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-2)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed)
 
 
 def save(model, path="model.onnx"):

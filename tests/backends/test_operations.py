@@ -6,10 +6,11 @@ from functools import partial
 import pytest
 from cases import LAYERS, OTHERS, detector, encoder
 from nets import BACKENDS, GPUS, assert_alike, build, check, on_each_gpu
-from oracles import assert_close, load, run
+from oracles import load, run
 from random_graphs import Builder
 
 import corten
+from builders import assert_close
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -8,25 +8,13 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 from delegation import WHOLE, delegated, dense_layers
-from flatbuffer_models import (
-    BUILTIN,
-    XNNPACK,
-    Graph,
-    Node,
-    Tensor,
-    assert_close,
-    constant,
-    given,
-    invoke,
-    litert,
-    run,
-    serialize,
-)
+from flatbuffer_models import BUILTIN, XNNPACK, Graph, Node, Tensor, constant, given, invoke, litert, run, serialize
 from operator_cases import CASES, label, real
 from published import MODELS, sample
 from small_graphs import accumulator, loop, single, vector
 
 import corten
+from builders import assert_close
 
 
 def partitions(interpreter):
@@ -41,7 +29,7 @@ def test_each_operator_is_taken_and_agrees_with_litert(case):
     interpreter = delegated(content, {"backends": "CpuRef"})
     assert len(partitions(interpreter)) == (case.node.name != "BUCKETIZE")
     for got, want in zip(invoke(interpreter, calls), litert(content, calls, case.kernels), strict=True):
-        assert_close(got, want, case.exact_steps, case.share)
+        assert_close(got, want, case.share, case.exact_steps)
 
 
 @pytest.mark.skipif(not MODELS, reason="CORTEN_TEST_DATA is not set")

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from armnn_files import table
 from delegation import dense_layers
-from flatbuffer_models import Graph, Node, Tensor, assert_close, litert, run, serialize
+from flatbuffer_models import Graph, Node, Tensor, litert, run, serialize
 from operator_cases import real
 from published import MODELS, sample
 
 import corten
+from builders import assert_close
 
 BOTH = pytest.mark.parametrize("abi", ["classic", "opaque"])
 

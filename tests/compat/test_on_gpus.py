@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from c_table import Api
 from delegation import WHOLE, delegated
-from flatbuffer_models import assert_close, invoke, litert, serialize
+from flatbuffer_models import invoke, litert, serialize
 from onnx_models import described
 from small_graphs import single, vector
 
 import corten
 import corten.onnxruntime as ort
+from builders import assert_close
 
 A, B = np.float32([[1, 2, 3]]), np.float32([[4, 6, 8]])
 needs_cuda = pytest.mark.skipif("cuda" not in corten.backends(), reason="there is no NVIDIA card")

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper
 
+import builders
 import corten
 
 BACKENDS = ["cpu", "reference"]
@@ -44,14 +45,10 @@ class Constant:
 
 def model_of(nodes, feeds, outputs, constants=None, opset=21, functions=()):
     """The inputs have the types and ranks of `feeds`, and open sizes."""
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
-        for name, array in feeds.items()
-    ]
-    weights = [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()]
-    graph = helper.make_graph(nodes, "test", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], weights)
+    inputs = {name: (array.dtype, [None] * array.ndim) for name, array in feeds.items()}
     opsets = [helper.make_opsetid(*opset) for opset in [("", opset), ("com.microsoft", 1), ("local", 1)]]
-    return helper.make_model(graph, ir_version=10, opset_imports=opsets, functions=functions)
+    fields = {"ir_version": 10, "opset_imports": opsets, "functions": functions}
+    return builders.model_of(nodes, inputs, dict.fromkeys(outputs), constants, **fields)
 
 
 def single(operator, *inputs, outputs=1, opset=21, **attributes):
@@ -87,27 +84,15 @@ def run(model, feeds, backend="cpu"):
     return list(load(model, backend).run(feeds).values())
 
 
-def assert_close(got, want, tolerance=1e-5):
-    """Lists of results agree, to `tolerance` of each one's largest finite magnitude."""
-    for ours, theirs in zip(got, want, strict=True):
-        if isinstance(theirs, list):
-            assert_close(ours, theirs, tolerance)
-            continue
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-2)
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
-
-
-def assert_agrees(model, *calls, tolerance=1e-5):
+def assert_agrees(model, *calls, share=1e-5, steps=0):
     """One loaded model answers each of `calls` as ONNX Runtime does."""
     session, loaded = peer(model), [load(model, backend) for backend in BACKENDS]
     for feeds in calls:
         want = session.run(None, feeds)
         for ours in loaded:
-            assert_close(ours.run(feeds).values(), want, tolerance)
+            builders.assert_close(ours.run(feeds).values(), want, share, steps)
 
 
-def check(operator, *inputs, tolerance=1e-5, **options):
+def check(operator, *inputs, share=1e-5, steps=0, **options):
     """Tests one operator against ONNX Runtime."""
-    assert_agrees(*single(operator, *inputs, **options), tolerance=tolerance)
+    assert_agrees(*single(operator, *inputs, **options), share=share, steps=steps)

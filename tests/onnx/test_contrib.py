@@ -172,7 +172,7 @@ def test_dynamically_quantized_products():
 def test_dynamically_quantized_lstm():
     weights = [Constant(codes(2, rows, 32, dtype=np.int8)) for rows in (6, 8)]
     parameters = [Constant(scales(2, 32) / 4), Constant(np.zeros((2, 32), np.int8))] * 2
-    options = {"hidden_size": 8, "direction": "bidirectional", "outputs": 3, "tolerance": 0.02}
+    options = {"hidden_size": 8, "direction": "bidirectional", "outputs": 3, "share": 0.02}
     ms("DynamicQuantizeLSTM", floats(5, 2, 6), *weights, floats(2, 64), *[None] * 4, *parameters, **options)
 
 
@@ -182,14 +182,14 @@ def test_statically_quantized_operators():
     def operand(*shape):
         return [codes(*shape), Constant(f32(0.02)), Constant(np.uint8(130))]
 
-    result, step = [Constant(f32(0.03)), Constant(np.uint8(120))], {"tolerance": 1 / 120}
+    result, step = [Constant(f32(0.03)), Constant(np.uint8(120))], {"steps": 1}
     ms("QLinearAdd", *operand(2, 8), *operand(8), *result, **step)
     ms("QLinearMul", *operand(2, 8), *operand(8), *result, **step)
     ms("QLinearSigmoid", *operand(2, 8), *result, **step)
     ms("QLinearLeakyRelu", *operand(2, 8), *result, alpha=0.2, **step)
     model, feeds = single("com.microsoft.QLinearSoftmax", *operand(2, 8), Constant(f32(1 / 256)), Constant(np.uint8(0)))
     model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
-    assert_agrees(model, feeds, tolerance=1 / 50)
+    assert_agrees(model, feeds, steps=1)
     ms("QLinearGlobalAveragePool", *operand(2, 3, 4, 5), *result, channels_last=1, **step)
     ms("QLinearAveragePool", *operand(2, 3, 4, 5), *result, kernel_shape=[2, 2], **step)
     ms("QLinearConcat", *result, *operand(2, 3), *operand(2, 4), axis=1, **step)

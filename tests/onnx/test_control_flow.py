@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from oracles import assert_agrees, assert_close, f32, floats, i64, load, parsed, single
+from oracles import assert_agrees, f32, floats, i64, load, parsed, single
 
 import corten
+from builders import assert_close
 from corten import onnx_backend
 
 

@@ -1,15 +1,15 @@
 """Weights in files of their own: which are read, and what happens when they change."""
 
 import os
-import subprocess
 import sys
 
 import numpy as np
 import onnx
 import pytest
-from oracles import BACKENDS, Constant, assert_close, floats, single
+from oracles import BACKENDS, Constant, floats, single
 
 import corten
+from builders import assert_close, execute
 
 each = pytest.mark.parametrize
 WEIGHTS = np.random.default_rng(0).standard_normal((200, 200), dtype=np.float32)
@@ -112,7 +112,7 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
     path = with_external_data(tmp_path, "pipe")
     os.mkfifo(tmp_path / "pipe")
     command = [sys.executable, "-c", "import sys, corten; corten.load(sys.argv[1])", path]
-    assert "pipe is not a regular file" in subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+    assert "pipe is not a regular file" in execute(*command, status=1).stderr
 
 
 @each("content, what", [(bytes(100), "cut short"), (b"version https://git-lfs", "Git LFS"), (None, "cannot read")])

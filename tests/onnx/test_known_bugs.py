@@ -3,22 +3,10 @@
 import numpy as np
 import pytest
 from onnx import helper
-from oracles import (
-    BACKENDS,
-    Constant,
-    assert_close,
-    f32,
-    floats,
-    i64,
-    load,
-    model_of,
-    parsed,
-    peer,
-    run,
-    single,
-)
+from oracles import BACKENDS, Constant, f32, floats, i64, load, model_of, parsed, peer, run, single
 
 import corten
+from builders import assert_close
 
 each = pytest.mark.parametrize
 pytestmark = each("backend", BACKENDS)

@@ -4,24 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from oracles import (
-    BACKENDS,
-    Constant,
-    assert_agrees,
-    assert_close,
-    check,
-    f32,
-    floats,
-    i32,
-    i64,
-    integers,
-    load,
-    parsed,
-    run,
-    single,
-)
+from oracles import BACKENDS, Constant, assert_agrees, check, f32, floats, i32, i64, integers, load, parsed, run, single
 
 import corten
+from builders import assert_close
 
 
 def each(name, *values):
@@ -166,7 +152,7 @@ def test_real_coefficients_of_an_stft_lie_on_the_upper_side():
 def test_grid_sample(mode):
     for padding, corners in itertools.product(["zeros", "border", "reflection"], [0, 1]):
         options = {"mode": mode, "padding_mode": padding, "align_corners": corners}
-        check("GridSample", floats(2, 3, 5, 6), floats(2, 4, 7, 2) * 1.5, tolerance=1e-4, **options)
+        check("GridSample", floats(2, 3, 5, 6), floats(2, 4, 7, 2) * 1.5, share=1e-4, **options)
 
 
 @each("mode", "avg", "max")

@@ -1,13 +1,14 @@
 """Rewrites, kernels and reused plans give what the plain loops give on a graph that is lowered afresh."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from oracles import assert_close, load, parsed, run
+from oracles import load, parsed, run
 from random_graphs import Builder
+
+from builders import assert_close, execute, save
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CORTEN_RANDOM_GRAPHS", "300"))))
@@ -45,7 +46,6 @@ def test_memory_stays_flat_over_random_shapes(tmp_path):
                 body = b (float[1, 4, H] a, float[1, 4, H] v) => (float[1, 4, H] s) { s = Add (a, v) }
             >
         }""")
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    done = subprocess.run([sys.executable, "-c", SOAK, tmp_path / "model.onnx"], capture_output=True, check=True)
+    done = execute(sys.executable, "-c", SOAK, save(model, tmp_path / "model.onnx"))
     first, *_, last = (int(pages) * os.sysconf("SC_PAGE_SIZE") for pages in done.stdout.split())
     assert last - first < 4 << 20

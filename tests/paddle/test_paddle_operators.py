@@ -4,14 +4,13 @@ CORTEN_PADDLE2_PYTHON and CORTEN_PADDLE3_PYTHON name interpreters that have it. 
 """
 
 import os
-import subprocess
 
 import numpy as np
 import pytest
 from paddle_cases import CASES
 
 import corten
-from builders import ROOT
+from builders import ROOT, execute
 
 
 @pytest.fixture(scope="module", params=[("CORTEN_PADDLE2_PYTHON", "pdmodel"), ("CORTEN_PADDLE3_PYTHON", "json")])
@@ -20,7 +19,7 @@ def cases(request, tmp_path_factory):
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
     folder = tmp_path_factory.mktemp(suffix)
-    subprocess.run([os.environ[variable], ROOT / "tests/paddle/paddle_cases.py", folder], check=True)
+    execute(os.environ[variable], ROOT / "tests/paddle/paddle_cases.py", folder)
     return lambda name: folder / name / f"model.{suffix}"
 
 

@@ -173,11 +173,3 @@ def as_real(array):
 
 def run(model, arrays):
     return list(model.run({port.name: as_real(x) for port, x in zip(model.inputs, arrays, strict=True)}).values())
-
-
-def assert_close(got, want, steps=0, share=1e-5):
-    """Integers are within `steps`, and floats within a `share` of the largest."""
-    assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in want]
-    for ours, theirs in zip(got, want, strict=True):
-        allowed = share * np.abs(theirs).max(initial=1e-3) if theirs.dtype.kind == "f" else steps
-        np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), rtol=0, atol=allowed)

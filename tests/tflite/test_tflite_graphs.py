@@ -4,24 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
-from flatbuffer_models import (
-    XNNPACK,
-    Graph,
-    Node,
-    Tensor,
-    assert_close,
-    constant,
-    given,
-    litert,
-    options,
-    run,
-    serialize,
-)
+from flatbuffer_models import XNNPACK, Graph, Node, Tensor, constant, given, litert, options, run, serialize
 from flatbuffers import flexbuffers
 from operator_cases import CASES, real
 from small_graphs import accumulator, loop, single, vector
 
 import corten
+from builders import assert_close
 
 
 def assert_agrees(content, calls):

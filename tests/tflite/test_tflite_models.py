@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from flatbuffer_models import BUILTIN, REFERENCE, XNNPACK, assert_close, litert, run
+from flatbuffer_models import BUILTIN, REFERENCE, XNNPACK, litert, run
 from published import MODELS, sample
 
 import corten
+from builders import assert_close
 
 pytestmark = pytest.mark.skipif(not MODELS, reason="CORTEN_TEST_DATA is not set")
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flatbuffer_models import Graph, Node, Tensor, assert_close, given, litert, run, serialize
+from flatbuffer_models import Graph, Node, Tensor, given, litert, run, serialize
 from operator_cases import CASES, label
 
 import corten
+from builders import assert_close
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
@@ -21,7 +22,7 @@ def test_agrees_with_litert(case, backend):
     steps = case.steps if is_quantized and backend != "reference" else case.exact_steps
     calls = [arrays, [np.flip(array) for array in arrays], arrays] if model.is_stateful else [arrays]
     for call, want in zip(calls, litert(content, calls, case.kernels), strict=True):
-        assert_close(run(model, call), want, steps, case.share)
+        assert_close(run(model, call), want, case.share, steps)
 
 
 def test_every_listed_operator_is_tested():
