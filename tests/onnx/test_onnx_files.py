@@ -102,6 +102,18 @@ def test_sparse_weights(indices):
     assert run(model, {})[0].tolist() == [[0, -7, 0], [0, 0, -8]]
 
 
+@each(
+    "operator, inputs",
+    [
+        ("com.microsoft.GatherBlockQuantized", [np.int8([[1]]), i64([0]), f32([[1]]), np.int8(0)]),
+        ("DeformConv", [f32([[1]]), f32([[1]]), f32([[]])]),
+    ],
+)
+def test_an_input_of_too_low_a_rank_is_refused(operator, inputs):
+    with pytest.raises(corten.Error, match="do not fit"):
+        run(*single(operator, *inputs))
+
+
 def test_an_error_names_its_node():
     model = parsed("g (float[2, 3] x) => (float[2, 3] y) { [mixer] y = MatMul (x, x) }")
     with pytest.raises(corten.ModelError, match="MatMul mixer: cannot multiply"):

@@ -58,7 +58,8 @@ fn gather_block_quantized(graph: &mut Graph, op: &Call) -> Result<Value> {
     let (rank, dtype, block) = (graph.rank(data), graph.dtype(scales), op.int("block_size").unwrap_or(128));
     let axis = shapes::axis(op.int("gather_axis").unwrap_or(0), rank)?;
     let blocked = shapes::axis(op.int("quantize_axis").unwrap_or(1), rank)?;
-    ensure!(graph.rank(scales) == rank, Model, "scales {:?} do not fit {:?}", graph.shape(scales), graph.shape(data));
+    let fits = [scales].into_iter().chain(op.optional(3)).all(|own| graph.rank(own) == rank);
+    ensure!(fits, Model, "its scales or zero points do not fit {:?}", graph.shape(data));
 
     // An index outside the table gives zeros.
     let size = graph.shape(data)[axis].clone();

@@ -59,7 +59,8 @@ fn deform_conv(graph: &mut Graph, op: &Call) -> Result<Value> {
     let image = channels_last(graph, x)?;
     let window = window(graph, op, image, &kernel_of(graph, weights))?;
     let (rank, sets, groups) = (window.kernel.len(), op.int("offset_group").unwrap_or(1), op.int("group").unwrap_or(1));
-    ensure!(graph.rank(offsets) == rank + 2, Model, "the offsets {:?} do not fit the input", graph.shape(offsets));
+    let fits = rank > 0 && graph.rank(offsets) == rank + 2;
+    ensure!(fits, Model, "the offsets {:?} do not fit the input", graph.shape(offsets));
     let (batch, space, kernel) =
         (graph.shape(x)[0].clone(), graph.shape(offsets)[2..].to_vec(), corten_ir::dims(&window.kernel));
 
