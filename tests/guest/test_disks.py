@@ -1,6 +1,7 @@
 """Full and read-only disks, and model files that change under a loaded model."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from isolation import isolated, mount, private_mounts, pytestmark  # noqa: F401
 from samples import FORMATS, bits, inputs_for
 
 import corten
-from builders import EXAMPLE, linear, normal, refused, save
+from builders import EXAMPLE, linear, model_of, normal, refused, save
 
 WEIGHTS, X = normal(300, 200), normal(4, 300, seed=1)
 READ_ONLY_AGAIN = 0x21
@@ -129,3 +130,19 @@ def test_what_leaves_the_content_alone_does_no_harm(tmp_path, change):
     change(tmp_path / "m.onnx", model)
     for twin in (model, corten.load(model.to_bytes())):
         np.testing.assert_allclose(twin.run({"x": X})["y"], X @ WEIGHTS, atol=1e-3)
+
+
+@isolated
+def test_a_model_may_have_more_files_than_the_process_may_open(tmp_path):
+    weights = {f"w{number}": normal(20_000, seed=number) for number in range(150)}
+    port, path = ("float32", [20_000]), tmp_path / "model.onnx"
+    proto = model_of([onnx.helper.make_node("Max", ["x", *weights], ["y"])], {"x": port}, {"y": port}, weights)
+    onnx.save(proto, path, save_as_external_data=True, all_tensors_to_one_file=False)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    model, x = corten.load(path), normal(20_000, seed=150)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], np.max([x, *weights.values()], 0))
+
+
+def test_a_device_is_no_model():
+    with pytest.raises(corten.Error, match="/dev/zero: it is a device"):
+        corten.load("/dev/zero")

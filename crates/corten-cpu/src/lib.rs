@@ -14,6 +14,7 @@ mod program;
 mod ptr;
 mod recast;
 mod simd;
+mod subnormals;
 mod table;
 
 use std::sync::Arc;
@@ -46,7 +47,7 @@ impl InstructionSet {
         fn entry<S: Simd>(name: &'static str, pairs: bool) -> Option<InstructionSet> {
             let open = |shared: Shared| {
                 let simd = S::detect()?;
-                let shared = Arc::new(Shared { rounds: shared.rounds && simd.multiplies_bf16(), ..shared });
+                let shared = Arc::new(Shared { rounds: shared.rounds && simd.multiplies_16_bits(), ..shared });
                 Some(Arc::new(Cpu { simd, shared }) as _)
             };
             S::detect().map(|_| InstructionSet { name, open, pairs, vnni: true, precision: Precision::Exact })
@@ -166,7 +167,8 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
-        let lower = |graph: &Graph| Lowering::new(self.simd, &prepare::prepare::<S>(graph)?, &self.shared).finish();
+        let lower =
+            |graph: &Graph| Lowering::new(self.simd, &prepare::prepare(self.simd, graph)?, &self.shared).finish();
         Ok(Box::new(match batching::by_entry(graph) {
             Some((entry, entries)) => lower(&entry)?.for_each_of(entries),
             None => lower(graph)?,

@@ -1,7 +1,7 @@
 //! Finds where a value can lie, inside a concatenation or with its axes in another order, so that it need not be copied.
 
 use corten_compile::Uses;
-use corten_ir::{Dim, Graph, Layout, Op, Value};
+use corten_ir::{Dim, Graph, Layout, Op, Value, inverse_order};
 
 /// The latest node that holds `part`, and the number of its input at which `part` starts.
 ///
@@ -48,8 +48,7 @@ pub(crate) fn reordered(graph: &Graph, uses: &Uses, view: Value) -> Option<Layou
     (0..end).rev().find_map(|start| {
         let order = Vec::from_iter((0..start).chain(end..shape.len()).chain(start..end));
         let stored = Layout::dense(&Vec::from_iter(order.iter().map(|&axis| shape[axis].clone())));
-        let back = Vec::from_iter((0..shape.len()).filter_map(|axis| order.iter().position(|&at| at == axis)));
-        let layout = stored.permute(&back);
+        let layout = stored.permute(&inverse_order(&order));
         let suits = |reader: &&Layout| {
             layout.compose(reader, &graph.guards).is_some_and(|own| own.strides.ends_with(&[Dim::ONE]))
         };

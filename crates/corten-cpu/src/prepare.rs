@@ -6,15 +6,19 @@ use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, PadMode, Reduction, Resul
 use crate::kernels::{Method, method, pads_itself};
 use crate::recast::recast_convolutions;
 use crate::simd::Simd;
+use crate::subnormals;
 
 /// A smaller tensor is transposed for its norm sooner than the several steps of a split one are taken.
 const SPLIT_NORM: i64 = 48 << 10;
 
-pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
+pub(crate) fn prepare<S: Simd>(simd: S, graph: &Graph) -> Result<Graph> {
     let split = split_strided_norms(graph, SPLIT_NORM)?;
     rewrite(&recast_convolutions::<S>(split.as_ref().unwrap_or(graph))?, |graph, _, value| {
-        if graph[value].is_constant || matches!(graph[value].op, Op::Map(_) | Op::View(_)) {
-            return Ok(value);
+        match graph[value].op {
+            _ if graph[value].is_constant => return Ok(value),
+            Op::View(_) => return Ok(value),
+            Op::Map(_) => return subnormals::flush_in_map(simd, graph, value),
+            _ => {}
         }
         let node = graph[value].clone();
         match node.op {
@@ -55,13 +59,14 @@ pub(crate) fn prepare<S: Simd>(graph: &Graph) -> Result<Graph> {
 fn dot_products(graph: &mut Graph, product: Value) -> Result<Option<Value>> {
     let (&[a, b], shape) = (&graph[product].inputs[..], graph.shape(product).to_vec()) else { return Ok(None) };
     let last = shape.len() - 1;
-    let columns = graph.move_axis(b, last - 1, last)?;
-    let (matrix, vector) = match (shape[last - 1].is(1), shape[last].is(1)) {
-        (_, true) => (a, columns),
+    let is_vector_last = match (shape[last - 1].is(1), shape[last].is(1)) {
+        (_, true) => true,
         // Constant weights are packed for the other kernel, which then needs no sums across lanes.
-        (true, _) if !graph[b].is_constant => (columns, a),
+        (true, _) if !graph[b].is_constant => false,
         _ => return Ok(None),
     };
+    let columns = graph.move_axis(b, last - 1, last)?;
+    let (matrix, vector) = if is_vector_last { (a, columns) } else { (columns, a) };
     let [rows, repeated] = [matrix, vector].map(|operand| graph.viewed(operand).1);
     let is_long = rows.shape[last].as_fixed().is_none_or(|depth| depth >= 32);
     let is_one_vector = repeated.strides[..last].iter().all(|stride| stride.is(0));

@@ -4,6 +4,7 @@
 //! however deep, can consult them, and nothing in between has to pass them on.
 
 mod cancel;
+mod descriptors;
 mod floats;
 mod fork;
 pub mod guards;
@@ -16,6 +17,7 @@ mod stop;
 mod threads;
 
 pub use cancel::Cancel;
+pub use descriptors::Descriptor;
 pub use floats::Floats;
 pub use fork::{Lazy, Lock, Slot, generation};
 pub use memory::{Budget, Claim, afford, allocating, freed};

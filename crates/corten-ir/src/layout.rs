@@ -120,6 +120,13 @@ impl Layout {
     }
 }
 
+/// The order of axes that undoes `order`.
+pub fn inverse_order(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    inverse
+}
+
 /// A [`Layout`] in one call, in elements.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Strided {

@@ -45,7 +45,7 @@ pub use formula::{Formula, Math};
 pub use graph::{Graph, Node, Oracle, Read, Type, Value};
 pub use guards::{Guard, Guards};
 pub use item::Item;
-pub use layout::{Layout, Strided};
+pub use layout::{Layout, Strided, inverse_order};
 pub use op::{CellStep, Op, PadMode, Reduction, Window};
 pub use record::Record;
 pub use sampling::{Alignment, Filter, Rounding, Sampling, Taps};

@@ -1,12 +1,13 @@
 //! Model files, mapped so that weights are read once and never copied on the way.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 #[cfg(unix)]
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use corten_host::Descriptor;
 use corten_ir::{Memory, Result, ensure, error};
 use memmap2::Mmap;
 
@@ -15,6 +16,7 @@ use crate::stamp::Stamp;
 struct MappedFile {
     map: Mmap,
     file: File,
+    _descriptor: Descriptor,
     path: PathBuf,
     stamp: Stamp,
 }
@@ -22,22 +24,30 @@ struct MappedFile {
 /// A model keeps its files, to be saved. Up to this size, a copy is cheaper than a mapping and an open file.
 const MOST_COPIED: u64 = 1 << 16;
 
-/// Maps a file. A small one is read, as is a pipe, which cannot be mapped.
+/// A protobuf cannot be longer, and an endless pipe must not fill the memory.
+const MOST_PIPED: u64 = 1 << 31;
+
+/// Maps a file. A small one is read, as is a pipe, and one for which no descriptor can be spared.
 pub(crate) fn open(path: &Path) -> Result<Arc<dyn Memory>> {
-    let open = || -> std::io::Result<Arc<dyn Memory>> {
-        let mut file = File::open(path)?;
+    let open = || -> io::Result<Arc<dyn Memory>> {
+        let file = File::open(path)?;
         let metadata = file.metadata()?;
-        if !metadata.is_file() || metadata.len() <= MOST_COPIED {
-            // A protobuf cannot be longer, and an endless device must not fill the memory.
-            let mut bytes = Vec::new();
-            file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;
-            return Ok(Arc::new(bytes));
+        #[cfg(unix)]
+        if std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()) {
+            return Err(io::Error::other("it is a device, not a file or a pipe"));
         }
+        let is_large = metadata.is_file() && metadata.len() > MOST_COPIED;
+        let Some(_descriptor) = is_large.then(Descriptor::reserve).flatten() else {
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(metadata.len() as usize)?;
+            file.take(MOST_PIPED.max(metadata.len())).read_to_end(&mut bytes)?;
+            return Ok(Arc::new(bytes));
+        };
         let stamp = Stamp::of(&file, path)?;
         // SAFETY: the mapping is read-only, and after parsing it is read only once `check_unchanged` has passed. No
         // process can rule out another writing to the file between that check and the read.
         let map = unsafe { Mmap::map(&file) }?;
-        Ok(Arc::new(MappedFile { map, stamp, file, path: path.to_owned() }))
+        Ok(Arc::new(MappedFile { map, stamp, file, _descriptor, path: path.to_owned() }))
     };
     open().map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))
 }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use corten_ir::{Binary, Dim, Graph, Layout, Op, Result, Term, Value};
+use corten_ir::{Binary, Dim, Graph, Layout, Op, Result, Term, Value, inverse_order};
 
 use super::matching::{Operand, single};
 use super::rewrite;
-use super::sink::{inverse, memory_order};
+use super::sink::memory_order;
 use crate::Uses;
 
 /// `product + bias`, where the bias is a constant vector over the product's last axis.
@@ -82,7 +82,7 @@ fn in_memory_order(graph: &mut Graph, op: Binary, weights: Value, constant: Valu
     let layout = graph.viewed(weights).1;
     let (order, constant) = (memory_order(graph, &layout), graph.broadcast(constant, &layout.shape)?);
     let (weights, constant) = (graph.transpose(weights, &order)?, graph.transpose(constant, &order)?);
-    graph.binary(op, weights, constant).and_then(|scaled| graph.transpose(scaled, &inverse(&order)))
+    graph.binary(op, weights, constant).and_then(|scaled| graph.transpose(scaled, &inverse_order(&order)))
 }
 
 /// Scaled weights would no longer be codes that a kernel can keep small.

@@ -1,6 +1,6 @@
 //! Finds layer norm, RMS norm and softmax where an exporter spelled them out.
 
-use corten_ir::{Binary, Dim, Graph, Math, Op, Reduction, Result, Unary, Value};
+use corten_ir::{Binary, Dim, Graph, Math, Op, Reduction, Result, Unary, Value, inverse_order};
 
 use super::matching::{quotient, tensors, unary, unbroadcast, with_number};
 
@@ -86,5 +86,5 @@ fn along(
     let rows = graph.reshape(moved, &[outer, &[inner.iter().product::<Dim>()]].concat())?;
     let result = apply(graph, rows)?;
     let unflattened = graph.reshape(result, &shape)?;
-    graph.transpose(unflattened, &super::sink::inverse(&order))
+    graph.transpose(unflattened, &inverse_order(&order))
 }

@@ -1,6 +1,7 @@
 //! Joins products of one tensor with several weights, such as those that give queries, keys and values.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use corten_ir::{Dim, Fingerprint, Graph, Layout, Op, Result, Value};
 
@@ -25,17 +26,26 @@ pub fn merge_siblings(graph: &Graph) -> Result<Graph> {
             families.entry(family).or_default().push(sibling);
         }
     }
-    let families = families.values().filter(|family| family.len() > 1);
-    let members: HashMap<Value, &Vec<Sibling>> =
-        families.flat_map(|family| family.iter().map(move |own| (own.end, family))).collect();
-    let mut copies: HashMap<Value, Value> = HashMap::new();
+    let width = |value: Value| &graph.shape(value)[graph.rank(value) - 1];
+    // Each sibling's family, and its first column in their product.
+    let mut members: HashMap<Value, (&[Sibling], Dim)> = HashMap::new();
+    for family in families.values().filter(|family| family.len() > 1) {
+        family.iter().fold(Dim::ZERO, |start, own| {
+            members.insert(own.end, (family, start.clone()));
+            start + width(own.end)
+        });
+    }
+    let (mut copies, mut wholes) = (HashMap::<Value, Value>::new(), HashMap::new());
     rewrite(graph, |new, old, copy| {
         let result = match members.get(&old) {
-            Some(family) => {
-                let whole = merge(graph, new, family, copies[&graph[family[0].product].inputs[0]])?;
-                let (last, width) = (graph.rank(old) - 1, |value: Value| &graph.shape(value)[graph.rank(old) - 1]);
-                let start: Dim = family.iter().take_while(|other| other.end != old).map(|other| width(other.end)).sum();
-                new.slice(whole, last, start, width(old), 1)?
+            Some((family, start)) => {
+                let whole = match wholes.entry(family[0].end) {
+                    Entry::Occupied(whole) => *whole.get(),
+                    Entry::Vacant(place) => {
+                        *place.insert(merge(graph, new, family, copies[&graph[family[0].product].inputs[0]])?)
+                    }
+                };
+                new.slice(whole, graph.rank(old) - 1, start, width(old), 1)?
             }
             None => copy,
         };

@@ -2,7 +2,7 @@
 //!
 //! This is what keeps a channels-first model channels last from one convolution to the next.
 
-use corten_ir::{Dim, Graph, Layout, Op, Result, Type, Value};
+use corten_ir::{Dim, Graph, Layout, Op, Result, Type, Value, inverse_order};
 
 /// Recomputes `value` in the axis order that its leading input has in memory.
 pub(super) fn sink_views(graph: &mut Graph, value: Value) -> Result<Value> {
@@ -25,13 +25,7 @@ pub(super) fn sink_views(graph: &mut Graph, value: Value) -> Result<Value> {
         }
         op => graph.add(op, &inputs, Type { shape, ..node.ty })?,
     };
-    graph.transpose(sunk, &inverse(&order))
-}
-
-pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; order.len()];
-    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
-    inverse
+    graph.transpose(sunk, &inverse_order(&order))
 }
 
 /// The input whose layout decides: of those computed at full size, the latest, since it may take a map as its epilogue.

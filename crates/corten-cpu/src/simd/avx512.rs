@@ -97,7 +97,7 @@ impl Simd for Avx512 {
         unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.span(16).cast()))) }
     }
 
-    fn multiplies_bf16(self) -> bool {
+    fn multiplies_16_bits(self) -> bool {
         is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512vnni")
     }
 

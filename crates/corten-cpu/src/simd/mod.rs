@@ -73,7 +73,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load_field<const BITS: usize>(self, from: Ptr<u32>, field: usize) -> Self::V;
 
     /// Whether the methods on `bfloat16` and `int16` that follow may be called.
-    fn multiplies_bf16(self) -> bool {
+    fn multiplies_16_bits(self) -> bool {
         false
     }
 

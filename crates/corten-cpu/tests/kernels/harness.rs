@@ -6,6 +6,7 @@ use corten_compile::{Backend, Plan, Precision, Reference, optimize, use_integers
 use corten_cpu::InstructionSet;
 use corten_ir::{
     Binary, DType, Dim, Graph, Math, Op, Result, Scalar, Tensor, Type, Unary, Value, dims, evaluate_shape,
+    inverse_order,
 };
 use fastrand::Rng;
 
@@ -72,7 +73,7 @@ impl Case {
         let (sliced, step) = (self.rng.usize(..3 * shape.len()), self.pick(&[1, 1, 2, -1i64]));
         let stored = |&axis: &usize| if axis == sliced { &shape[axis] * step.abs() + 3 } else { shape[axis].clone() };
         let whole = self.typed_input(dtype, &order.iter().map(stored).collect::<Vec<_>>());
-        let back: Vec<usize> = (0..shape.len()).map(|axis| order.iter().position(|&at| at == axis).unwrap()).collect();
+        let back = inverse_order(&order);
         let x = self.graph.transpose(whole, &back)?;
         let Some(len) = shape.get(sliced) else { return Ok(x) };
         self.graph.slice(x, sliced, if step < 0 { len.clone() } else { Dim::ONE }, len, step)

@@ -2,6 +2,7 @@
 //! meaning whatever becomes of the IR.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Component, Path};
 use std::sync::Arc;
 
@@ -21,28 +22,27 @@ fn spelled(path: &Path) -> String {
 impl Files {
     /// Parses a model, and notes which files that takes.
     pub fn read(file: Arc<dyn Memory>, name: &Path, neighbours: Neighbours) -> Result<(Self, Box<dyn Source>)> {
-        let files = RefCell::new(Self(vec![(spelled(name), file.clone())]));
+        let opened = RefCell::new((Self(vec![(spelled(name), file.clone())]), HashMap::new()));
         let source = corten_formats::parse(file.clone(), name, &|path| {
-            let mut files = files.borrow_mut();
-            if files.neighbour(path).is_err() {
-                files.0.push((spelled(path), neighbours(path)?));
+            let (Self(files), numbers) = &mut *opened.borrow_mut();
+            let name = spelled(path);
+            if !numbers.contains_key(&name) {
+                files.push((name.clone(), neighbours(path)?));
             }
-            files.neighbour(path)
+            Ok(files[*numbers.entry(name).or_insert(files.len() - 1)].1.clone())
         });
         file.release(0..file.size());
-        Ok((files.into_inner(), source?))
+        Ok((opened.into_inner().0, source?))
     }
 
     pub(super) fn parse(&self) -> Result<Box<dyn Source>> {
         self.check_unchanged()?;
-        let (name, file) = &self.0[0];
-        Self::read(file.clone(), Path::new(name), &|path| self.neighbour(path)).map(|(_, source)| source)
-    }
-
-    fn neighbour(&self, path: &Path) -> Result<Arc<dyn Memory>> {
-        let wanted = spelled(path);
-        let found = self.0[1..].iter().find(|(name, _)| *name == wanted);
-        found.map(|(_, file)| file.clone()).ok_or_else(|| error!(Model, "the saved model lacks its file {wanted}"))
+        let ((name, file), others) = (&self.0[0], HashMap::<_, _>::from_iter(self.0[1..].iter().cloned()));
+        let neighbour = |path: &Path| {
+            let wanted = spelled(path);
+            others.get(&wanted).cloned().ok_or_else(|| error!(Model, "the saved model lacks its file {wanted}"))
+        };
+        Self::read(file.clone(), Path::new(name), &neighbour).map(|(_, source)| source)
     }
 
     pub(super) fn check_unchanged(&self) -> Result<()> {

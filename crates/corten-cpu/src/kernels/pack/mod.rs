@@ -4,14 +4,14 @@ mod matrix;
 mod weights;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use corten_ir::{Layout, Result, Value};
 
 pub(super) use self::matrix::Matrix;
 pub(super) use self::weights::{Weights, room, transpose_runs};
-use super::paired::{self, Balance, PanelTerms, fixed};
+use super::paired::{self, Balance, Balancer, PanelTerms, fixed};
 use super::tile::{Format, Panel};
 use crate::Shared;
 use crate::lowering::Lowering;
@@ -19,6 +19,7 @@ use crate::pages::Pages;
 use crate::pool::Team;
 use crate::ptr::Ptr;
 use crate::simd::Simd;
+use crate::subnormals;
 
 /// Constant matrices as panels, one after the other in the order in which they are read.
 pub(super) struct Packed {
@@ -112,27 +113,29 @@ impl Packed {
                 Some(pages) => pages.truncated(len),
                 None => lowering.shared.slab.take(len)?,
             };
-            let mut packed = Self { pages, format, groups, depth, rows, columns, balance: None };
-            let mut balance = (treatment == Treatment::Balanced || format == Format::Shorts)
-                .then(|| Balance::new(groups * columns.div_ceil(S::PANEL), depth));
-            if let (Some(balance), Format::Shorts) = (&mut balance, format) {
-                let mut sample = vec![0.0; depth * columns.min(S::PANEL).next_multiple_of(S::LANES)];
-                fill(0, 0..columns.min(S::PANEL), &mut sample, &mut Vec::new());
-                balance.strengths = fixed::step_sizes(&sample, depth);
-            }
-            if packed.fill(lowering, fill, balance.as_mut()) {
-                packed.balance = balance;
-                return Ok(packed);
+            let packed = Self { pages, format, groups, depth, rows, columns, balance: None };
+            let balancer = packed.balancer::<S>(treatment, fill);
+            if packed.fill(lowering, fill, balancer.as_ref()) {
+                return Ok(Self { balance: balancer.map(Balancer::finish), ..packed });
             }
             spoiled = Some(packed.pages);
         }
         unreachable!("the last format holds every weight")
     }
 
+    fn balancer<S: Simd>(&self, treatment: Treatment, fill: &Fill) -> Option<Balancer> {
+        let (panels, first) = (self.groups * self.columns.div_ceil(S::PANEL), 0..self.columns.min(S::PANEL));
+        if self.format != Format::Shorts {
+            return (treatment == Treatment::Balanced).then(|| Balancer::of_floats(panels, self.depth));
+        }
+        let mut sample = vec![0.0; self.depth * first.len().next_multiple_of(S::LANES)];
+        fill(0, first, &mut sample, &mut Vec::new());
+        Some(Balancer::of_shorts(panels, self.depth, &sample))
+    }
+
     /// Whether the format held every number.
-    fn fill<S: Simd>(&self, lowering: &Lowering<S>, fill: &Fill, balance: Option<&mut Balance>) -> bool {
-        let sizes = balance.as_ref().filter(|_| self.format == Format::Shorts).map(|own| own.strengths.clone());
-        let balance = balance.map(Mutex::new);
+    fn fill<S: Simd>(&self, lowering: &Lowering<S>, fill: &Fill, balancer: Option<&Balancer>) -> bool {
+        let staged_rows = if self.format == Format::Shorts { 2 * self.rows } else { self.depth };
         let (simd, team) = (lowering.simd, Team::gather(lowering.shared.threads));
         let (panels, exact) = (self.columns.div_ceil(S::PANEL), AtomicBool::new(true));
         team.share(self.groups * panels, self.pages.len(), &|tasks| {
@@ -145,23 +148,15 @@ impl Packed {
                 let bytes = unsafe { std::slice::from_raw_parts_mut(panel.start.span(len), len) };
                 let (numbers, narrow) = match self.format {
                     Format::F32 => (bytemuck::cast_slice_mut(bytes), None),
-                    _ => (room(&mut staged, sizes.as_ref().map_or(self.depth, Vec::len) * width), Some(bytes)),
+                    _ => (room(&mut staged, staged_rows * width), Some(bytes)),
                 };
                 let (own, padding) = numbers.split_at_mut(self.depth * width);
                 padding.fill(0.0);
                 fill(task / panels, column..column + panel.columns, own, &mut spare);
-                flush_subnormals(simd, own);
-                match (&balance, &sizes) {
-                    // SAFETY: fixed point is chosen only where the processor multiplies it.
-                    (Some(balance), Some(sizes)) => match unsafe { fixed::fix_panel(simd, numbers, sizes) } {
-                        Some(terms) => balance.lock().expect("no other task has panicked").panels[task] = terms,
-                        None => exact.store(false, Ordering::Relaxed),
-                    },
-                    (Some(balance), None) => {
-                        let scaled = Balance::scale_panel(simd, numbers, panel.columns);
-                        balance.lock().expect("no other task has panicked").record(task, scaled);
-                    }
-                    (None, _) => {}
+                subnormals::flush(simd, own);
+                // SAFETY: fixed point is chosen only where the processor multiplies it.
+                if balancer.is_some_and(|balancer| !unsafe { balancer.scale(simd, task, numbers, panel.columns) }) {
+                    exact.store(false, Ordering::Relaxed);
                 }
                 if self.format == Format::Pairs {
                     // SAFETY: weights are rounded only where the processor multiplies them so, and all rows are staged.
@@ -194,16 +189,4 @@ impl Packed {
         let start = self.pages.start::<u8>().add(self.offset::<S>(group, index));
         Panel { start, format: self.format, columns: S::PANEL.min(self.columns - index * S::PANEL) }
     }
-}
-
-/// Subnormal weights stall some processors, and add nothing to a sum of normal ones.
-fn flush_subnormals<S: Simd>(simd: S, numbers: &mut [f32]) {
-    simd.enter(
-        #[inline(always)]
-        || {
-            for number in numbers {
-                *number = if number.abs() < f32::MIN_POSITIVE { 0.0 } else { *number };
-            }
-        },
-    );
 }

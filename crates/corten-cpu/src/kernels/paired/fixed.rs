@@ -43,7 +43,7 @@ fn unit_for(squares: f32, bound: f32) -> f32 {
 }
 
 /// The size of each step's weights, judged by one `panel` and followed by zeros to the last lane.
-pub(in crate::kernels) fn step_sizes(panel: &[f32], depth: usize) -> Vec<f32> {
+pub(super) fn step_sizes(panel: &[f32], depth: usize) -> Vec<f32> {
     let (rows, mut energies) = (panel.chunks(panel.len() / depth), [f32::MIN_POSITIVE; WIDEST_PANEL]);
     for row in rows.clone() {
         energies.iter_mut().zip(row).for_each(|(energy, weight)| *energy += weight * weight);
@@ -59,8 +59,8 @@ pub(in crate::kernels) fn step_sizes(panel: &[f32], depth: usize) -> Vec<f32> {
 /// `None` if a column is too sparse, or its weights too extreme, to be sure of rounding as well as `bfloat16`.
 ///
 /// # Safety
-/// The processor multiplies `bfloat16`.
-pub(in crate::kernels) unsafe fn fix_panel<S: Simd>(simd: S, panel: &mut [f32], sizes: &[f32]) -> Option<PanelTerms> {
+/// The processor multiplies 16-bit numbers.
+pub(super) unsafe fn fix_panel<S: Simd>(simd: S, panel: &mut [f32], sizes: &[f32]) -> Option<PanelTerms> {
     let (width, depth) = (panel.len() / sizes.len(), sizes.partition_point(|&size| size > 0.0));
     simd.enter(
         #[inline(always)]
@@ -119,7 +119,7 @@ pub(in crate::kernels) unsafe fn fix_panel<S: Simd>(simd: S, panel: &mut [f32], 
 /// Copies a row as `int16`, with each pass of it in a row of `passes`. One that is not finite gives NaN in every sum.
 ///
 /// # Safety
-/// The processor multiplies `bfloat16`. `depth` elements may be read from `from`, and their lanes written to `passes`.
+/// The processor multiplies 16-bit numbers. `depth` elements may be read from `from`, and their lanes written to `passes`.
 #[inline(always)]
 pub(in crate::kernels) unsafe fn fix_row<S: Simd>(
     simd: S,

@@ -14,12 +14,14 @@
 //! activations by powers of two, which is exact; and each leaves to the ordinary kernel whatever would still round
 //! worse this way.
 
+mod balance;
 mod columns;
 pub(super) mod fixed;
 mod rows;
 mod tile;
 
-pub(super) use self::columns::{Balance, PanelTerms};
+pub(super) use self::balance::{Balance, Balancer, Steps};
+pub(super) use self::columns::PanelTerms;
 pub(super) use self::rows::{RowTerms, balance_row};
 pub(super) use self::tile::{Pass, prefetch};
 use super::tile::PASS_DEPTH;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use half::bf16;
 
 use crate::axes::{Axes, Split, chunks};
-use crate::kernels::paired::{self, PITCH, RowTerms, fixed};
+use crate::kernels::paired::{self, PITCH, RowTerms, Steps, fixed};
 use crate::kernels::tile::{PASS_DEPTH, Padding};
 use crate::ptr::{Ptr, Rows};
 use crate::simd::{MOST_LANES, Simd, Vector};
@@ -73,13 +73,12 @@ impl Band<'_> {
     pub unsafe fn balance<S: Simd>(
         &self,
         simd: S,
-        (strengths, is_fixed): (&[f32], bool),
+        steps: &Steps,
         passes: Rows,
         spare: Ptr<f32>,
         terms: &mut [RowTerms],
     ) {
-        let (taps, cuts, mut table) =
-            (self.taps.count(), paired::passes(strengths.len() >> usize::from(is_fixed)), [0; PASS_TAPS]);
+        let (taps, cuts, mut table) = (self.taps.count(), paired::passes(steps.lanes()), [0; PASS_TAPS]);
         let (listed, is_run) = (self.taps.offsets(0..taps.min(PASS_TAPS), &mut table), self.taps.shape.is_empty());
         simd.enter(
             #[inline(always)]
@@ -100,10 +99,12 @@ impl Band<'_> {
                     }
                     let from = if is_run { self.start.offset(offset) } else { spare };
                     let to = (passes.from(0, row * PITCH), cuts);
-                    *terms = if const { S::LANES == MOST_LANES } && is_fixed {
-                        fixed::fix_row(simd, (from, taps * self.depth), to, strengths)
-                    } else {
-                        paired::balance_row(simd, from, to, strengths)
+                    *terms = match steps {
+                        Steps::Floats { strengths } => paired::balance_row(simd, from, to, strengths),
+                        Steps::Fixed { sizes } if const { S::LANES == MOST_LANES } => {
+                            fixed::fix_row(simd, (from, taps * self.depth), to, sizes)
+                        }
+                        Steps::Fixed { .. } => unreachable!("only the widest vectors multiply 16-bit numbers"),
                     };
                 }
             },

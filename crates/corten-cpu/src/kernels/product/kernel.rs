@@ -24,8 +24,6 @@ const MOST_ROWS: usize = 264;
 const EPILOGUE_ROWS: usize = 48;
 /// The rows that a chain takes at a time: whole tiles of any height.
 const STAGE_ROWS: usize = 5 * EPILOGUE_ROWS;
-/// With fewer rows, a product waits for its weights however it multiplies.
-const FEWEST_PAIRED_ROWS: usize = 12;
 /// With this many floats of the result for each thread, the epilogue's operands are prefetched.
 const DISTANT: usize = 16 << 10;
 /// The most floats in a copy of a band.
@@ -58,11 +56,7 @@ impl RowTable {
 
 impl<S: Simd> Product<S> {
     fn balance(&self, rows: usize) -> Option<&Balance> {
-        self.packed
-            .as_ref()?
-            .balance
-            .as_ref()
-            .filter(|balance| self.is_fixed() || (rows >= FEWEST_PAIRED_ROWS && balance.pairs_any()))
+        self.packed.as_ref()?.balance.as_ref().filter(|balance| balance.steps.suit(rows))
     }
 
     fn is_fixed(&self) -> bool {
@@ -85,7 +79,7 @@ impl<S: Simd> Product<S> {
     /// Rows per tile, and the most per band.
     fn band_shape(&self, rows: usize) -> (usize, usize) {
         match (self.balance(rows), self.rounded_pitch()) {
-            (Some(balance), _) => (4, (BAND_FLOATS / balance.strengths.len()).clamp(8, MOST_ROWS)),
+            (Some(balance), _) => (4, (BAND_FLOATS / balance.steps.depth()).clamp(8, MOST_ROWS)),
             (_, Some(pitch)) => (TILE_ROWS, (BAND_FLOATS / pitch).clamp(TILE_ROWS, MOST_ROWS)),
             _ => (TILE_ROWS, MOST_ROWS),
         }
@@ -226,7 +220,7 @@ impl<S: Simd> Kernel for Product<S> {
     fn scratch(&self, layouts: &[Strided]) -> usize {
         let rows = layouts[0].shape[1];
         let band_rows = self.band_shape(rows).1.min(rows);
-        match (self.balance(rows).map(|balance| balance.strengths.len()), self.rounded_pitch()) {
+        match (self.balance(rows).map(|balance| balance.steps.depth()), self.rounded_pitch()) {
             (Some(depth), _) => Self::spare_floats(depth) + paired::passes(depth).parts * band_rows * PITCH,
             (_, Some(pitch)) => band_rows * pitch,
             _ => PASS_DEPTH * S::PANEL,
@@ -271,9 +265,9 @@ impl<S: Simd> Kernel for Product<S> {
                 // SAFETY: the caller's promise; each task has its own block, and `scratch` made room for the copy.
                 unsafe {
                     if let Some(balance) = balance {
-                        band.balance(self.simd, (&balance.strengths, self.is_fixed()), copy, scratch, &mut terms);
+                        band.balance(self.simd, &balance.steps, copy, scratch, &mut terms);
                         if self.is_fixed() {
-                            band = Band { taps: Axes::NONE, depth: balance.strengths.len() / 2, ..band };
+                            band = Band { taps: Axes::NONE, depth: balance.steps.lanes(), ..band };
                         }
                     } else if self.rounded_pitch().is_some() {
                         band = band.rounded(self.simd, scratch, &mut copy_rows);
