@@ -1,7 +1,7 @@
 //! `corten bench`
 
 use std::fmt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use corten::Result;
@@ -29,8 +29,8 @@ pub(crate) struct Command {
     sizes: SizeArgs,
 
     /// Keep running for this long, and at least three times
-    #[arg(short, long, value_name = "S", default_value_t = 3.0, value_parser = seconds)]
-    seconds: f64,
+    #[arg(short, long, value_name = "S", default_value = "3", value_parser = crate::seconds)]
+    seconds: Duration,
 
     /// Time exactly this many runs instead
     #[arg(short = 'n', long, value_name = "N", conflicts_with = "seconds")]
@@ -40,10 +40,6 @@ pub(crate) struct Command {
     /// Untimed runs after the first
     #[arg(short, long, value_name = "N", default_value_t = 2)]
     warmup: u32,
-}
-
-pub(crate) fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds > 0.0).ok_or("expected a positive number")
 }
 
 #[derive(Serialize)]
@@ -80,7 +76,7 @@ impl Command {
         let (start, mut times) = (Instant::now(), Vec::new());
         let more = |done: u32| match self.runs {
             Some(runs) => done < runs,
-            None => done < 3 || (done < MOST_RUNS && start.elapsed().as_secs_f64() < self.seconds),
+            None => done < 3 || (done < MOST_RUNS && start.elapsed() < self.seconds),
         };
         // Read early as well: a fast model's list of times would soon outweigh the model.
         let mut peak_memory_bytes = None;

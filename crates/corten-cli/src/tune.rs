@@ -10,7 +10,6 @@ use corten_tools::text::{rounded, section};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use crate::bench::seconds;
 use crate::open::ModelArgs;
 use crate::tune_gemm;
 
@@ -62,8 +61,8 @@ pub(crate) struct Command {
     sizes: SizeArgs,
 
     /// Start no more trials after this long
-    #[arg(short, long, value_name = "S", default_value_t = 60.0, value_parser = seconds)]
-    seconds: f64,
+    #[arg(short, long, value_name = "S", default_value = "60", value_parser = crate::seconds)]
+    seconds: Duration,
 }
 
 #[derive(Serialize)]
@@ -96,10 +95,7 @@ impl Command {
         let tuner = Tuner::load(&self.model.path, &self.model.options())?;
         let inputs = self.files.read_or_generate(tuner.model(), &self.sizes)?;
         let style = ProgressStyle::with_template("tuning {wide_bar} {percent}%").expect("the template is valid");
-        let (bar, budget) = (
-            ProgressBar::new(1000).with_style(style),
-            Duration::try_from_secs_f64(self.seconds).unwrap_or(Duration::MAX),
-        );
+        let (bar, budget) = (ProgressBar::new(1000).with_style(style), self.seconds);
         let tuned =
             tuner.tune(inputs.iter().map(Input::named), budget, |done| bar.set_position((1000.0 * done) as u64));
         bar.finish_and_clear();

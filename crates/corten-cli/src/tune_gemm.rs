@@ -40,7 +40,7 @@ pub(crate) struct Command {
     batch: usize,
 
     /// The budget for each shape; with 0, only check and time the present kernel
-    #[arg(short, long, value_name = "S", default_value = "20", value_parser = budget)]
+    #[arg(short, long, value_name = "S", default_value = "20", value_parser = crate::seconds)]
     seconds: Duration,
 
     /// Print the winning kernel as stand-alone OpenCL C, with its launch sizes
@@ -83,10 +83,6 @@ fn shape(text: &str) -> Result<(String, Gemm), &'static str> {
     };
     let [a, b] = [a, b].map(|letter| Matrix { transposed: letter == b'T', ..Matrix::default() });
     Ok((text.to_owned(), Gemm { a, b, ..Gemm::new(m, n, k) }))
-}
-
-fn budget(text: &str) -> Result<Duration, &'static str> {
-    text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("expected seconds, from 0 up")
 }
 
 #[derive(Serialize)]

@@ -11,6 +11,7 @@ mod plan;
 mod reference;
 mod rewrite;
 mod spares;
+mod steps;
 mod uses;
 mod work;
 
@@ -26,5 +27,6 @@ pub use rewrite::{
     widen_halves,
 };
 pub use spares::Spares;
+pub use steps::StepList;
 pub use uses::Uses;
 pub use work::{Cost, Tally, Work};

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Real, Result, fallible};
+use crate::{Real, Result, ensure, fallible};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sampling {
@@ -99,6 +99,7 @@ impl Sampling {
         };
         let scale = self.scale.map_or(outputs as f64 / inputs as f64, |scale| scale.0);
         let squeeze = if self.antialias { scale.min(1.0) } else { 1.0 };
+        ensure!(squeeze > 0.0, Model, "cannot resize by a scale of {scale}");
         let reach = libm::ceil(radius / squeeze);
         let width = (2.0 * reach) as usize;
         let len = width.saturating_mul(outputs);

@@ -13,7 +13,6 @@ use corten_ir::{Graph, Layout, Op, Result, Tensor, Value};
 
 use crate::library::Library;
 use crate::offer::Offer;
-use crate::program::Steps;
 
 pub struct Plugin {
     library: Arc<Library>,
@@ -73,6 +72,6 @@ impl Backend for Plugin {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Steps::compile(self, graph)?))
+        program::compile(self, graph)
     }
 }
