@@ -106,9 +106,11 @@ def test_a_file_that_changes_gives_the_old_answers_or_an_error(tmp_path, name, d
             assert "overwritten" in str(error)
 
 
-def test_a_write_that_keeps_the_size_and_the_time_is_seen(tmp_path):
+@pytest.mark.parametrize("mode", [0o644, 0o400])
+def test_a_write_that_keeps_the_size_and_the_time_is_seen(tmp_path, mode):
     model = corten.load(save(linear(WEIGHTS), tmp_path / "m.onnx"))
     overwrite_unseen(tmp_path / "m.onnx")
+    (tmp_path / "m.onnx").chmod(mode)
     for use in (lambda: model.run({"x": X}), model.to_bytes):
         with pytest.raises(corten.FileError, match="overwritten"):
             use()
@@ -119,11 +121,10 @@ def test_a_write_that_keeps_the_size_and_the_time_is_seen(tmp_path):
     [
         lambda path, model: path.unlink(),
         lambda path, model: path.rename(path.with_name("moved")),
-        lambda path, model: path.chmod(0o400),
         lambda path, model: os.link(path, path.with_name("linked")),
         lambda path, model: model.save(path),
     ],
-    ids=["deleted", "renamed", "another mode", "linked", "saved onto"],
+    ids=["deleted", "renamed", "linked", "saved onto"],
 )
 def test_what_leaves_the_content_alone_does_no_harm(tmp_path, change):
     model = corten.load(save(linear(WEIGHTS), tmp_path / "m.onnx"))

@@ -177,11 +177,11 @@ def test_the_callers_floating_point_mode_stays_and_plays_no_part(mode, backend):
     [("MatMul", [8, 8], True), ("Mul", [8], True), ("Add", [8], True), ("Add", [], False), ("Max", [8], False)],
 )
 def test_subnormal_weights_count_as_zero_but_epsilons_and_bounds_stay(operator, shape, is_flushed):
-    x, w = np.full((2, 8), "Mul" in operator, np.float32), np.full(shape, 1e-40, np.float32)
+    x, w = np.full((2, 8), "Mul" in operator, np.float32), np.abs(normal(*shape)) * np.float32(1e-40)
     port = ("float32", [2, 8])
     content = model_of([helper.make_node(operator, ["x", "w"], ["y"])], {"x": port}, {"y": port}, {"w": w})
     y = corten.load(content.SerializeToString(), "cpu").run({"x": x})["y"]
-    np.testing.assert_array_equal(y, np.float32(0 if is_flushed else 1e-40))
+    np.testing.assert_array_equal(y, np.broadcast_to(0 if is_flushed else w, y.shape))
 
 
 def on_a_small_stack(work):

@@ -1,7 +1,8 @@
 //! Tells whether an open file still holds what it held, without reading it all.
 //!
 //! Its size and its time of modification can both be put back, as `cp -p` and reproducible archives do. Unix's time of
-//! change cannot. But that also moves when the file is renamed, deleted or given another mode, which does no harm.
+//! change cannot. But that also moves when the file is renamed, linked or deleted, which does no harm. A new
+//! mode or owner is not excused, since `cp -p` sets those right after it writes.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -61,10 +62,9 @@ mod inode {
 
         /// A change is harmless if something other than a write accounts for it, and a sample is still the same.
         pub fn still_fits(&self, file: &File, now: &Metadata) -> bool {
-            let standing = |file: &Metadata| (file.nlink(), file.mode(), file.uid(), file.gid());
             let has_moved = || fs::metadata(&self.path).map_or(true, |there| there.ino() != now.ino());
             changed(now) == changed(&self.then)
-                || ((standing(now) != standing(&self.then) || has_moved())
+                || ((now.nlink() != self.then.nlink() || has_moved())
                     && sample(file, now.len()).is_ok_and(|sample| sample == self.sample))
         }
     }

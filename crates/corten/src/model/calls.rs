@@ -159,6 +159,5 @@ impl Call<'_> {
 
 fn fixed_shape(port: &Port) -> Option<Item<Vec<usize>>> {
     let shape = port.shape.as_ref().filter(|_| !port.is_sequence && !port.is_optional)?;
-    let sizes = shape.iter().map(|extent| if let Extent::Fixed(size) = extent { Some(*size) } else { None });
-    sizes.collect::<Option<_>>().map(Item::Tensor)
+    shape.iter().map(Extent::as_fixed).collect::<Option<_>>().map(Item::Tensor)
 }
