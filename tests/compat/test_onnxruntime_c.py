@@ -31,12 +31,12 @@ def test_the_ort_crate_is_told_the_same_by_both_libraries(tmp_path):
 
     def transcript(library):
         environment = os.environ | {"ORT_DYLIB_PATH": str(library)}
-        # On a busy machine, the real library's thread pool now and then fails one of its own assertions.
+        # On a busy machine, the real library now and then aborts, as on an assertion in its thread pool.
         for _ in range(3 if library == REAL else 1):
             done = subprocess.run(
                 target / "debug/ort-client", cwd=tmp_path, env=environment, capture_output=True, timeout=60
             )
-            if b"ThreadPoolProfiler" not in done.stderr:
+            if done.returncode == 0:
                 break
         assert done.returncode == 0, done.stderr.decode()
         assert (b"Corten" in done.stderr) == (library != REAL)
