@@ -1,6 +1,7 @@
 """A GPU in someone else's process: threads, forks, stopping, rest and memory."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -90,13 +91,31 @@ def test_a_forked_child_says_why_not_and_leaves_the_parent_alone(backend):
                 assert backend not in corten.backends()
                 del loaded
                 check(model, feeds, "cpu")
-                os._exit(0)
+                sys.exit(0)
             print(os.wait()[1])
         stop.set()
         thread.join()
         print(np.array_equal(*loaded.run(feeds).values(), -feeds["input0"]))
     """
     assert printed_by(start(script, backend)).split() == ["0", "0", "0", "True"]
+
+
+@on_each_gpu
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="it calls the C library")
+def test_listing_devices_leaves_a_childs_exit_as_it_was(backend, monkeypatch):
+    monkeypatch.setenv("CORTEN_TEST_BACKENDS", backend)  # so that nothing is listed before the script begins
+    script = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.strdup.restype = ctypes.c_void_p
+        libc.__cxa_atexit(libc.puts, ctypes.c_void_p(libc.strdup(b"handled")), None)
+        corten.backends()
+        if not os.fork():
+            sys.exit(3)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        check(*build(lambda net: net.Neg(net.input(5))), backend)
+    """
+    assert printed_by(start(script, backend)).split() == ["handled", "3", "handled"]
 
 
 @on_each_gpu

@@ -79,3 +79,36 @@ impl<T> Started<T> {
         self.outcome.get_or_init(start).as_ref().map_err(Clone::clone)
     }
 }
+
+/// Has `exit` in a forked child flush the streams, and skip the handlers that are registered so far and all libraries'
+/// destructors. The C library offers no way to skip only some.
+pub fn skip_exit_handlers_in_children() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::ffi::{c_int, c_void};
+        use std::ptr;
+
+        unsafe extern "C" {
+            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        }
+
+        extern "C" fn leave(status: c_int, parent: *mut c_void) {
+            if !Process(parent.addr() as u32).is_current() {
+                // SAFETY: null stands for all streams, and the process is ending anyway.
+                unsafe {
+                    libc::fflush(ptr::null_mut());
+                    libc::_exit(status);
+                }
+            }
+        }
+
+        // SAFETY: zeros are valid facts, and the library that holds the handler is kept from being unloaded.
+        unsafe {
+            let mut facts: libc::Dl_info = std::mem::zeroed();
+            if libc::dladdr(leave as *const c_void, &mut facts) != 0 {
+                libc::dlopen(facts.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+            }
+            on_exit(leave, ptr::without_provenance_mut(Process::current().0 as usize));
+        }
+    }
+}

@@ -31,7 +31,7 @@ pub fn output<T>(empty: T, call: impl FnOnce(&mut T) -> CUresult) -> Result<T> {
 
 /// Waits for all work in a stream of the current context. Null is the default stream.
 pub fn synchronize(stream: sys::CUstream) -> Result<()> {
-    // SAFETY: the driver checks its handles.
+    // SAFETY: callers pass null, or a stream that they own.
     check(unsafe { sys::cuStreamSynchronize(stream) })
 }
 

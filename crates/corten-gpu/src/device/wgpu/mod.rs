@@ -1,5 +1,6 @@
 //! Vulkan, Metal and DirectX 12, through wgpu.
 
+mod adapters;
 mod sequence;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,8 @@ use parking_lot::Mutex;
 use pollster::block_on;
 use wgpu::{Buffer, BufferUsages, CommandEncoder, DeviceType, ErrorFilter, Features};
 
-use super::fork::Started;
+pub use self::adapters::count;
+
 use super::{Device, Launch, Place, Resource, Sequence, own, resource};
 use crate::lang::Kernel;
 use crate::target::Target;
@@ -20,30 +22,10 @@ use crate::target::Target;
 /// Transfers pass through this much memory at a time.
 const STAGING_BYTES: usize = 16 << 20;
 
-/// The adapters of all three interfaces, the fastest kinds first.
-fn adapters() -> Result<&'static Vec<wgpu::Adapter>> {
-    static ADAPTERS: Started<Vec<wgpu::Adapter>> = Started::new();
-    ADAPTERS.get(|| {
-        let plain = wgpu::InstanceDescriptor::new_without_display_handle();
-        let descriptor = wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..plain }.with_env();
-        let mut adapters = block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()));
-        adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
-            DeviceType::DiscreteGpu => 0,
-            DeviceType::Cpu => 2,
-            _ => 1,
-        });
-        super::found(adapters, "Vulkan, Metal or DirectX 12")
-    })
-}
-
-pub fn count() -> usize {
-    adapters().map_or(0, Vec::len)
-}
-
 /// Opening a device is slow, and drivers allow few, so all models share one for each adapter, until it is lost.
 pub fn open(number: usize) -> Result<Arc<dyn Device>> {
     static OPENED: Mutex<BTreeMap<usize, Arc<Wgpu>>> = Mutex::new(BTreeMap::new());
-    let (adapter, mut opened) = (super::pick(adapters()?, number)?, OPENED.lock());
+    let (adapter, mut opened) = (adapters::adapter(number)?, OPENED.lock());
     let working = opened.get(&number).filter(|wgpu| wgpu.ensure_working().is_ok());
     let wgpu = working.cloned().map_or_else(|| Wgpu::open(adapter).map(Arc::new), Ok)?;
     opened.insert(number, wgpu.clone());
@@ -121,6 +103,8 @@ impl Wgpu {
         let wanted =
             wgpu::DeviceDescriptor { required_features: features, required_limits: limits, ..Default::default() };
         let (device, queue) = block_on(adapter.request_device(&wanted)).map_err(failed)?;
+        // Mesa registers its exit handler only now.
+        super::fork::skip_exit_handlers_in_children();
         let staging =
             checked(&device, || buffer(&device, STAGING_BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST))?;
         let identity = format!("{}, {}, driver {} {}", info.name, info.backend, info.driver, info.driver_info);
