@@ -91,9 +91,12 @@ pub fn binary(op: Binary, a: Val, b: Val) -> Val {
             None => a * math::reciprocal(b),
         },
         Binary::Rem if is_float => {
-            let quotient = (a / b).abs().apply(Operation::Floor);
-            // The quotient may have been rounded up to a whole number.
-            let rest = quotient.equals(0).select(a.abs(), (-quotient).mul_add(b.abs(), a.abs()));
+            let reduce = |rest: Val, _| {
+                let quotient = (rest / b.abs()).apply(Operation::Floor);
+                quotient.equals(0).select(rest, (-quotient).mul_add(b.abs(), rest))
+            };
+            // A quotient is rounded, so each round takes off only its leading bits, and the last may take too much.
+            let rest = (0..6).fold(a.abs(), reduce);
             let rest = rest.below(0).select(rest + b.abs(), rest);
             a.below(0).select(-rest, rest)
         }
@@ -113,7 +116,7 @@ pub fn binary(op: Binary, a: Val, b: Val) -> Val {
             let square = |(power, square): (Val, Val), bit: usize| {
                 (((b >> bit) & 1).equals(0).select(power, power * square), square * square)
             };
-            let (power, _) = (0..8).fold((Val::constant(dtype, 1i64), a), square);
+            let (power, _) = (0..8 * dtype.size()).fold((Val::constant(dtype, 1i64), a), square);
             (b.below(0) & !(a * a).equals(1)).select(Val::zero(dtype), power)
         }
         Binary::ShiftLeft | Binary::ShiftRight => {
