@@ -54,6 +54,33 @@ def conv(net, shape, filters, kernel, **attributes):
     return net.Relu(net.conv(net.input(*shape), shape[1], filters, kernel, **attributes))
 
 
+@among(LAYERS, plain={"stride": 1}, strided={"stride": 2})
+def shortcut(net, stride):
+    """Two products that are added, and one that reads a concatenation."""
+    x = net.Relu(net.conv(net.input(3, 8, 13, 15), 8, 128, (1, 1)))
+    y = net.Relu(net.conv(x, 128, 64, (1, 1), strides=[stride] * 2))
+    z = net.Relu(net.Add(net.conv(y, 64, 192, (1, 1)), net.conv(x, 128, 192, (1, 1), strides=[stride] * 2)))
+    return net.conv(net.Concat(y, z, y, axis=1), 320, 40, (1, 1))
+
+
+@among(LAYERS)
+def products_that_only_seem_to_be_added(net):
+    def pair():
+        return [net.MatMul(net.input(9, 64), net.weights(64, 24, fan_in=64)) for _ in range(2)]
+
+    (a, b), (c, d), (e, f), (g, h) = pair(), pair(), pair(), pair()
+    return [net.Add(a, b), net.Sub(c, d), net.Mul(net.Add(e, f), e), net.Add(net.Mul(g, 2.0), net.Relu(h))]
+
+
+@among(LAYERS)
+def some_rows(net):
+    """Of the layers after the first, only a few rows are read."""
+    x = net.linear(net.input(3, 11, 24), 24, 64)
+    normed = net.LayerNormalization(net.Add(x, net.normal(11, 64)), net.normal(64), net.normal(64))
+    y = net.Add(net.linear(net.Gelu(net.linear(normed, 64, 40)), 40, 64), normed)
+    return [net.Gather(net.Softmax(y), np.int64(-1), axis=1), net.Slice(net.linear(x, 64, 8), [9], [0], [1], [-3])]
+
+
 @among(LAYERS)
 def squeeze_and_excite(net):
     x = net.conv(net.input(3, 8, 13, 14), 8, 16, (1, 1))
@@ -163,6 +190,13 @@ def integers(net, dtype):
 
 
 @among(OTHERS)
+def large_operands(net):
+    dividends, bases = np.float32([1e10, -7e20, 3e37, 5]), np.int32([0, 2, 3, -1])
+    powers = net.Pow(net.given(bases), net.given(np.int32([256, 512, 4, 1025])))
+    return [net.Mod(net.given(dividends), net.given(np.float32([3, 7, -11, 9])), fmod=1), (powers, "int32")]
+
+
+@among(OTHERS)
 def quantizing(net):
     scales, zero_points = np.float32([0.01, 0.02, 0.05]), np.uint8([128, 0, 77])
     stored = net.QuantizeLinear(net.input(2, 3, 21), scales, zero_points)
@@ -175,6 +209,13 @@ def views(net):
     backwards = net.Slice(x, [-1, 1], [-99, 9], [1, 2], [-2, 3])
     twisted = net.Transpose(net.Reshape(net.Transpose(x, perm=[2, 0, 1]), [15, 16]))
     return [backwards, twisted, net.Concat(x, net.Neg(x), net.input(4, 6, 3), axis=2), net.Tile(x, [1, 2, 1])]
+
+
+@among(OTHERS)
+def constant_read_across(net):
+    """A table of biases for relative positions, as attention within windows has."""
+    table = net.Gather(net.normal(13, 6), net.rng.integers(0, 13, (49, 49)))
+    return net.Softmax(net.Add(net.input(2, 6, 49, 49), net.Transpose(table, perm=[2, 0, 1])))
 
 
 @among(OTHERS)
@@ -204,6 +245,12 @@ def sizes_that_only_happen_to_be_equal(net):
     return [net.Concat(x, y, axis=1), net.MatMul(x, net.Transpose(y, perm=[0, 1, 3, 2])), net.ConvTranspose(x, filters)]
 
 
+def many_tiles(net):
+    """Big enough for the tilings that keep a whole card busy."""
+    x = net.input(8100, 576)
+    return net.Add(net.linear(net.Gelu(net.linear(x, 576, 1500)), 1500, 576), x)
+
+
 def encoder(net, batch=2, length=19):
     """A transformer block whose batch and length are open."""
     ids = net.given(net.rng.integers(0, 50, (batch, length)), ["batch", "length"])
@@ -211,12 +258,14 @@ def encoder(net, batch=2, length=19):
     q, k, v = (net.Transpose(net.Reshape(net.linear(x, 64, 64), [0, 0, 2, 32]), perm=[0, 2, 1, 3]) for _ in range(3))
     weights = net.Softmax(net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), 0.05))
     mixed = net.Reshape(net.Transpose(net.MatMul(weights, v), perm=[0, 2, 1, 3]), [0, 0, 64])
-    return net.Add(net.linear(mixed, 64, 64), x)
+    return [net.Add(net.linear(mixed, 64, 64), x), net.Gather(net.linear(x, 64, 8), np.int64(-1), axis=1)]
 
 
 def detector(net, batch=2, height=20, width=27):
     """Convolutions whose batch and image size are open."""
     x = net.given(net.normal(batch, 3, height, width), ["batch", 3, "height", "width"])
     x = net.Relu(net.conv(x, 3, 64, (3, 3), strides=[2, 2], pads=[1, 1, 1, 1]))
+    halved = net.Relu(net.conv(x, 64, 64, (1, 1), strides=[2, 2]))
+    x = net.Add(net.conv(halved, 64, 64, (1, 1)), net.conv(x, 64, 64, (1, 1), strides=[2, 2]))
     x = net.conv(net.conv(x, 64, 16, (3, 3), pads=[1, 1, 1, 1]), 16, 16, (3, 3), group=16, pads=[1, 1, 1, 1])
     return [net.Resize(x, "", np.float32([1, 1, 2, 2]), mode="linear"), net.GlobalAveragePool(x)]

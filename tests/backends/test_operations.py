@@ -3,8 +3,9 @@
 import os
 from functools import partial
 
+import numpy as np
 import pytest
-from cases import LAYERS, OTHERS, detector, encoder
+from cases import LAYERS, OTHERS, detector, encoder, many_tiles
 from nets import BACKENDS, GPUS, assert_alike, build, check, on_each_gpu
 from oracles import load, run
 from random_graphs import Builder
@@ -30,6 +31,14 @@ def test_in_16_bits(name, precision, backend):
     check(*build(LAYERS[name]), backend, precision)
 
 
+@pytest.mark.parametrize("backend", [name for name in GPUS if name.startswith("cuda")])
+def test_blocks_that_take_many_tiles(backend):
+    """The reference would take minutes, so the CPU is the judge."""
+    model, feeds = build(many_tiles)
+    results = corten.load(model, backend, precision="f16").run(feeds)
+    assert_alike(results, corten.load(model).run(feeds), "f16")
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("precision", ["exact", "f16"])
 @pytest.mark.parametrize(
@@ -45,6 +54,19 @@ def test_new_sizes_need_no_new_kernels(case, sizes, precision, backend, cache):
         _, feeds = build(partial(lambda size, net: case(net, *size), size))
         assert_alike(loaded.run(feeds), reference.run(feeds), precision)
     assert set(cache.glob("kernels/*")) == compiled
+
+
+@on_each_gpu
+def test_a_model_of_halves_gets_exact_functions(backend):
+    """A rough GELU or SiLU is near its value by the measure of its argument, but not of its own small tail."""
+
+    def tails(net):
+        x = net.given(np.linspace(-4, 0, 33).astype(np.float16))
+        return [(net.Gelu(x), "float16"), (net.silu(net.Add(x, x)), "float16")]
+
+    model, feeds = build(tails)
+    results, expected = (list(corten.load(model, name).run(feeds).values()) for name in (backend, "reference"))
+    np.testing.assert_allclose(results, expected, rtol=2e-3)
 
 
 @on_each_gpu

@@ -9,19 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import LAYERS, OTHERS, detector, encoder
+from cases import LAYERS, OTHERS, detector, encoder, many_tiles
 from nets import build
 
 import corten
 
 FOLDERS = [str(Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")), os.environ["PATH"]]
 PTXAS = shutil.which("ptxas", path=os.pathsep.join(FOLDERS))
-
-
-def large(net):
-    """Big enough for the tilings that keep a whole card busy."""
-    x = net.input(16384, 256)
-    return net.Add(net.linear(net.Gelu(net.linear(x, 256, 1024)), 1024, 256), x)
 
 
 def of_activations(net):
@@ -34,7 +28,7 @@ def of_activations(net):
 @pytest.mark.parametrize(
     ("architecture", "precision", "cases"),
     [
-        ("90a", "f16", [*LAYERS.values(), large, of_activations, encoder, detector]),
+        ("90a", "f16", [*LAYERS.values(), many_tiles, of_activations, encoder, detector]),
         ("90a", "exact", [*OTHERS.values(), encoder]),
         ("80", "bf16", [encoder, detector, LAYERS["squeeze_and_excite"]]),
         ("75", "bf16", [encoder, OTHERS["half_model"]]),

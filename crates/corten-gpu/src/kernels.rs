@@ -27,11 +27,6 @@ pub fn kept<T>(promise: &Promise<T>) -> &T {
     promise.get().expect("all jobs end before a program is made")
 }
 
-pub fn trace<T: Template>(target: &Target, task: &T, tiling: &T::Tiling, is_backwards: bool) -> lang::Kernel {
-    let manner = Manner { is_approximate: task.sink().to.dtype.is_half(), is_backwards };
-    lang::trace(target, manner, || task.trace(tiling))
-}
-
 /// From the cache if it is there, and within the device's limits.
 fn load(gpu: &Gpu, kernel: &lang::Kernel, has_compiled: &AtomicBool) -> Result<Resource> {
     let (device, shared) = (&gpu.device, kernel.shared_bytes);
@@ -94,13 +89,13 @@ impl<'a> Jobs<'a> {
         &mut self,
         task: &Arc<T>,
         tiling: &T::Tiling,
-        is_backwards: bool,
+        manner: Manner,
         name: String,
     ) -> Result<Promise<Loaded>> {
-        let (gpu, key) = (self.gpu, (task, task.describe(), format!("{tiling:?}"), is_backwards));
+        let (gpu, key) = (self.gpu, (task, task.describe(), format!("{tiling:?}"), manner));
         let (task, tiling, has_compiled) = (task.clone(), tiling.clone(), self.has_compiled.clone());
         let job = move || {
-            let kernel = trace(gpu.device.target(), &*task, &tiling, is_backwards);
+            let kernel = lang::trace(gpu.device.target(), manner, || task.trace(&tiling));
             let function = load(gpu, &kernel, &has_compiled).map_err(|error| error.within(name))?;
             let lang::Kernel { geometry, parameters, extents, shared_bytes, .. } = kernel;
             Ok(Loaded { function, geometry, parameters, extents, shared_bytes })

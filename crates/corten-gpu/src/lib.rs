@@ -1,7 +1,7 @@
 //! Runs graphs on GPUs, with kernels that it writes itself.
 //!
-//! `lower` turns a graph into steps, each an instance of one of the `templates`. These are traced into the kernel
-//! language in `lang`, which `print` spells for a `device`'s driver to compile.
+//! `rewrite` suits a graph to a GPU, and `lower` turns it into steps, each an instance of one of the `templates`. These
+//! are traced into the kernel language in `lang`, which `print` spells for a `device`'s driver to compile.
 
 #![deny(unsafe_code)]
 // No one driver needs all of the kernel language.
@@ -18,6 +18,7 @@ mod limits;
 mod lower;
 mod print;
 mod program;
+mod rewrite;
 mod scratch;
 mod step;
 mod target;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::problem::{ADDEND, LEFT, Problem, RESULT, RIGHT};
 use crate::Gpu;
 use crate::kernels::Jobs;
+use crate::lang::Manner;
 use crate::limits::{MOST_ELEMENTS, Shapes};
 use crate::program::Steps;
 use crate::step::{Slot, Step};
@@ -89,13 +90,18 @@ impl Problem {
             slots.push(Slot::Temporary(count * self.class.dtype.size()));
             if let Some((copy, _)) = copy {
                 let tiling = copy.tilings(&Context { target, symbols, decisive: None }).remove(0);
-                kernels.push(jobs.kernel(&Arc::new(copy), &tiling, false, name())?);
+                kernels.push(jobs.kernel(&Arc::new(copy), &tiling, Manner::default(), name())?);
             }
         }
-        kernels.push(jobs.kernel(&Arc::new(self.product(parts > 1, aligns, target)), &tiling, false, name())?);
+        kernels.push(jobs.kernel(
+            &Arc::new(self.product(parts > 1, aligns, target)),
+            &tiling,
+            Manner::default(),
+            name(),
+        )?);
         if parts > 1 {
             let (total, tiling) = self.total(parts, target);
-            kernels.push(jobs.kernel(&Arc::new(total), &tiling, false, name())?);
+            kernels.push(jobs.kernel(&Arc::new(total), &tiling, Manner::default(), name())?);
         }
         let steps = kernels.into_iter().map(|kernel| Step::new((0..slots.len()).collect(), kernel)).collect();
         let result = (self.class.dtype, (0..3).map(|at| self.dim(at)).collect());

@@ -1,6 +1,6 @@
 //! A product as tasks for the templates. Its sizes stay open, so that one kernel serves all that are aligned alike.
 
-use corten_compile::RowGemm;
+use corten_compile::{Gemm, Matrix, RowGemm};
 use corten_ir::{Binary, DType, Dim, Expr, Layout, PadMode, Reduction, Result, Term, ensure};
 
 use crate::lang::Space;
@@ -64,6 +64,16 @@ impl Problem {
         let is_shared = [LEFT, RIGHT].map(|factor| gemm.batch == 1 || gemm.matrices[factor].stride == 0);
         let class = Class { dtype, runs_deep, factors, is_shared, has_addend: gemm.beta != 0.0, is_in_place };
         Ok(Self { gemm: *gemm, class })
+    }
+
+    /// The product of dense matrices that has the same shape. One in place adds to its result.
+    pub fn dense(gemm: &Gemm, dtype: DType, is_in_place: bool, target: &Target) -> Result<Self> {
+        let is_empty = [gemm.batch, gemm.m, gemm.n, gemm.k].contains(&0);
+        ensure!(!is_empty, Input, "a product with a size of zero needs no kernel");
+        let dense = |Matrix { transposed, .. }| Matrix { transposed, ..Matrix::default() };
+        let [a, b, c] = [gemm.a, gemm.b, gemm.c].map(dense);
+        let gemm = Gemm { a, b, c, alpha: 1.0, beta: is_in_place.into(), ..*gemm };
+        Self::new(&gemm.by_rows()?, dtype, is_in_place, target)
     }
 
     /// The batch, rows, columns and depth.

@@ -48,14 +48,9 @@ impl Shape {
 
     fn problem(&self, target: &Target) -> Result<Problem> {
         let dtype = DType::from_name(&self.dtype).ok_or_else(|| error!(Input, "{:?} is not a type", self.dtype))?;
-        ensure!(!self.sizes().contains(&0), Input, "it has a size of zero");
+
         let [a, b] = self.transposed.map(|transposed| Matrix { transposed, ..Matrix::default() });
-        Problem::new(
-            &Gemm { batch: self.batch, a, b, ..Gemm::new(self.m, self.n, self.k) }.by_rows()?,
-            dtype,
-            false,
-            target,
-        )
+        Problem::dense(&Gemm { batch: self.batch, a, b, ..Gemm::new(self.m, self.n, self.k) }, dtype, false, target)
     }
 
     fn sizes(&self) -> [usize; 4] {

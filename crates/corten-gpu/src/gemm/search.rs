@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use corten_compile::{Gemm, Matrix};
+use corten_compile::Gemm;
 use corten_ir::{DType, Result, ensure};
 
 use super::Multiplier;
@@ -64,23 +64,6 @@ impl Choice {
 }
 
 impl Multiplier {
-    /// The dense product of the same shape.
-    pub(super) fn dense(&self, gemm: &Gemm, dtype: DType, beta: f64, is_in_place: bool) -> Result<Problem> {
-        ensure!(
-            ![gemm.batch, gemm.m, gemm.n, gemm.k].contains(&0),
-            Input,
-            "a product with a size of zero needs no kernel"
-        );
-        let [a, b, c] =
-            [gemm.a, gemm.b, gemm.c].map(|Matrix { transposed, .. }| Matrix { transposed, ..Matrix::default() });
-        Problem::new(
-            &Gemm { a, b, c, alpha: 1.0, beta, ..*gemm }.by_rows()?,
-            dtype,
-            is_in_place,
-            self.gpu.device.target(),
-        )
-    }
-
     /// Tries kernels for about `budget`, and saves the best in the cache, where it serves this shape and those near it.
     /// With no budget, it only checks and times the kernel that serves the shape now.
     pub fn tune(
@@ -95,7 +78,7 @@ impl Multiplier {
         if !budget.is_zero() {
             self.records.read().shelf.check_writable()?;
         }
-        let (problem, start) = (self.dense(gemm, dtype, 0.0, false)?, Instant::now());
+        let (problem, start) = (Problem::dense(gemm, dtype, false, &self.gpu.target())?, Instant::now());
         let (prepared, present, bench) =
             (self.prepare(&problem)?, self.choose(&problem)?, Bench::new(&self.gpu, &problem)?);
         ensure!(bench.is_right(&prepared.steps, present.parts)?, Backend, "the device computes this product wrongly");

@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::Multiplier;
 use super::choice::Choice;
 use super::problem::{ADDEND, ALPHA, BETA, LEFT, PARTIAL_SUMS, Problem, RIGHT};
-use crate::kernels::trace;
-use crate::lang::{Kernel, Parameter};
+use crate::lang::{Kernel, Manner, Parameter, trace};
 use crate::print::opencl;
 use crate::target::Target;
+use crate::templates::Template;
 use crate::templates::product::Tiling;
 
 #[derive(Clone, Debug, Serialize)]
@@ -33,15 +33,18 @@ pub struct GemmLaunch {
 impl Multiplier {
     /// The kernels that serve this shape now, for dense matrices.
     pub fn source(&self, gemm: &Gemm, dtype: DType) -> Result<GemmSource> {
-        let (problem, target) =
-            (self.dense(gemm, dtype, 1.0, true)?, Target { capability: None, subgroup: 1, ..self.gpu.target() });
+        let (problem, target) = (
+            Problem::dense(gemm, dtype, true, &self.gpu.target())?,
+            Target { capability: None, subgroup: 1, ..self.gpu.target() },
+        );
         let Choice { tiling: tiling @ Tiling::Plain(_), parts, .. } = self.choose(&problem)? else {
             bail!(Unsupported, "this kernel uses tensor cores, which OpenCL C cannot; choose the opencl backend")
         };
-        let mut kernels = vec![("gemm", trace(&target, &problem.product(parts > 1, false, &target), &tiling, false))];
+        let product = problem.product(parts > 1, false, &target);
+        let mut kernels = vec![("gemm", trace(&target, Manner::default(), || product.trace(&tiling)))];
         if parts > 1 {
             let (total, tiling) = problem.total(parts, &target);
-            kernels.push(("gemm_total", trace(&target, &total, &tiling, false)));
+            kernels.push(("gemm_total", trace(&target, Manner::default(), || total.trace(&tiling))));
         }
         let symbols = problem.symbols(parts);
         let launch = |(name, Kernel { geometry, .. }): &(&'static str, Kernel)| {

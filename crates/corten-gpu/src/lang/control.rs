@@ -58,6 +58,16 @@ pub fn when(condition: Val, body: impl FnOnce()) {
     }
 }
 
+/// As [`when`], unless this very condition has been dealt with. Loads do not move past a branch, so fewer are faster.
+pub fn once_when(condition: Val, body: impl FnOnce()) {
+    let is_new = with(|tracer| !tracer.rehearsing && !tracer.memos.contains_key(&Memo::Branch(condition)));
+    if is_new {
+        let start = with(|tracer| tracer.body.len());
+        when(condition, body);
+        with(|tracer| tracer.memos.insert(Memo::Branch(condition), start));
+    }
+}
+
 pub fn branch(condition: Val, if_true: impl FnOnce(), if_false: impl FnOnce()) {
     scope(Some(Statement::If(condition)), if_true, Statement::Else);
     scope(None, if_false, Statement::End);
@@ -124,6 +134,6 @@ pub fn hoist_loads<T>(later: impl FnOnce() -> T) {
             _ => true,
         };
         let early: Vec<bool> = tracer.body.iter().map(&mut is_early).collect();
-        tracer.memos.retain(|memo, at| *at < start || (early[*at] && addresses(memo)));
+        tracer.memos.retain(|memo, at| *at < start || (addresses(memo) && early[*at]));
     });
 }

@@ -13,7 +13,9 @@ mod value;
 
 use corten_ir::{Binary, DType, Dim};
 
-pub use control::{Var, admit_next, await_inputs, barrier, branch, hoist_loads, prefetch_upcoming, repeat, when};
+pub use control::{
+    Var, admit_next, await_inputs, barrier, branch, hoist_loads, once_when, prefetch_upcoming, repeat, when,
+};
 pub use memory::{Array, Space};
 pub use tracer::{Manner, counts_to, is_approximate, target, trace};
 pub use value::{Operand, Val, block, blocks, computed_as, first_check, in_order, index, started_as, thread, word};

@@ -15,9 +15,11 @@ pub(super) enum Memo {
     Let(Operation, DType, Vec<Val>),
     /// An aligned vector of a read-only array, under a guard.
     Load(Array, Val, Val),
+    /// A branch on a condition that need be taken only once.
+    Branch(Val),
 }
 
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy, Default, Hash)]
 pub struct Manner {
     /// Functions need only be as exact as a 16-bit float.
     pub is_approximate: bool,

@@ -60,8 +60,8 @@ impl Lowering<'_> {
         let mut weights = |layer: Value| -> Result<Source> {
             let (root, layout) = self.matrix(layer).expect("the gate was found");
             let dtype = self.half_for(layer).unwrap_or(graph.dtype(layer));
-            let held = Held { slot: self.pack(root, &layout, dtype, Packing::Dense)?, dtype };
-            Ok(Source::Stored(self.operand(&mut operands, held, false)))
+            let held = self.pack(root, &layout, dtype, Packing::Dense)?;
+            Ok(self.read(&mut operands, held))
         };
         let task = Gate {
             images: graph.shape(mean)[0].clone(),
@@ -70,10 +70,10 @@ impl Lowering<'_> {
             widths: [mean, layers[0], layers[1]]
                 .map(|value| graph.guards.pin(&graph.shape(value)[graph.rank(value) - 1]) as usize),
             weights: [weights(layers[0])?, weights(layers[1])?],
-            sums: Source::Stored(self.operand(&mut operands, sums, false)),
+            sums: self.read(&mut operands, sums),
             activation: self.epilogue(&mut operands, hidden)?,
             sink: self.sink(&mut operands, value, to)?,
         };
-        self.push(task, operands).map(drop)
+        self.push(task, operands)
     }
 }

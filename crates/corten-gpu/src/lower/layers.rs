@@ -1,10 +1,9 @@
 //! Gives each stored value to its template.
 
-use corten_ir::{DType, Dim, Layout, Op, PadMode, Reduction, Result, Value, Window};
+use corten_ir::{DType, Dim, Layout, Op, PadMode, Real, Reduction, Result, Value, Window};
 
 use super::sources::around;
 use super::storage::MOST_PARTS;
-use super::weights::Packing;
 use super::{Held, Lowering, Operands};
 use crate::lang::computed_as;
 use crate::step::Slot;
@@ -21,12 +20,10 @@ impl Lowering<'_> {
     pub(super) fn compute(&mut self, value: Value, to: Held) -> Result<()> {
         let (graph, host) = (self.graph, self.storage.host(value));
         let (inputs, shape, mut operands) = (&graph[host].inputs, graph.shape(host), Operands::default());
+        let has_channels = |image: Value, count: usize| graph.shape(image)[shape.len() - 1].is(count as i64);
         match &graph[host].op {
             Op::Conv { window, groups }
-                if *groups > 1
-                    && [inputs[0], host]
-                        .iter()
-                        .all(|&image| graph.shape(image)[shape.len() - 1].is(*groups as i64)) =>
+                if *groups > 1 && has_channels(inputs[0], *groups) && has_channels(host, *groups) =>
             {
                 self.slide(value, Reduction::Sum, window, to)
             }
@@ -40,11 +37,8 @@ impl Lowering<'_> {
             Op::Attention { scale, nan_is_zero } => self.attention(value, *scale, *nan_is_zero, to),
             Op::Accumulate { combine, axis } => {
                 let (source, sink) = (self.source(&mut operands, inputs[0])?, self.sink(&mut operands, value, to)?);
-                self.push(
-                    Walk { kind: walk::Kind::Accumulate(*combine), shape: around(shape, *axis), source, sink },
-                    operands,
-                )
-                .map(drop)
+                let kind = walk::Kind::Accumulate(*combine);
+                self.push(Walk { kind, shape: around(shape, *axis), source, sink }, operands)
             }
             Op::Scatter { combine } => {
                 self.copy(inputs[0], to)?;
@@ -53,13 +47,13 @@ impl Lowering<'_> {
                 let (rows, check) = (shape[0].clone(), operands.check(&graph[host]));
                 let kind = walk::Kind::Scatter { indices: indices.into(), rows, combine: *combine, check };
                 let sink = self.sink(&mut operands, value, to)?;
-                self.push(Walk { kind, shape: around(graph.shape(inputs[2]), 0), source, sink }, operands).map(drop)
+                self.push(Walk { kind, shape: around(graph.shape(inputs[2]), 0), source, sink }, operands)
             }
             Op::Rank { largest } => {
                 let ([rows, width, _], count) =
                     (around(graph.shape(inputs[0]), shape.len() - 1), shape[shape.len() - 1].clone());
                 let (source, sink) = (self.stored(&mut operands, inputs[0])?, self.sink(&mut operands, value, to)?);
-                self.push(Rank { largest: *largest, rows, width, count, source, sink }, operands).map(drop)
+                self.push(Rank { largest: *largest, rows, width, count, source, sink }, operands)
             }
             Op::Concat { axis } if inputs.len() > MOST_PARTS => {
                 let mut part = Layout::dense(shape);
@@ -80,7 +74,7 @@ impl Lowering<'_> {
         let (input, mut operands) = (self.graph[self.storage.host(value)].inputs[0], Operands::default());
         let [rows, width, _] = around(self.graph.shape(input), self.graph.rank(input) - 1);
         let (source, sink) = (self.source(&mut operands, input)?, self.sink(&mut operands, value, to)?);
-        self.push(Normalize { kind, rows, width, source, sink }, operands).map(drop)
+        self.push(Normalize { kind, rows, width, source, sink }, operands)
     }
 
     fn reduce(&mut self, value: Value, reduction: Reduction, axes: &[usize], to: Held) -> Result<()> {
@@ -92,7 +86,7 @@ impl Lowering<'_> {
         let count: Dim = axes.iter().map(|&axis| &graph.shape(input)[axis]).product();
         let [outer, _, inner] = around(graph.shape(value), last);
         let (source, folded) = match self.partial_sums.get(&value).cloned() {
-            Some((sums, parts)) => (Source::Stored(self.operand(&mut operands, sums, false)), parts),
+            Some((sums, parts)) => (self.read(&mut operands, sums), parts),
             None => {
                 let moved = Layout::dense(graph.shape(input)).permute(&order);
                 let source = self.source(&mut operands, input)?.view(&moved, graph.count(input));
@@ -100,12 +94,8 @@ impl Lowering<'_> {
                 self.fold_in_parts(&mut operands, source, reduction, graph.dtype(value), shape)?
             }
         };
-        let sink = self.sink(&mut operands, value, to)?;
-        self.push(
-            Reduce { reduction, dtype: graph.dtype(value), shape: [outer, folded, inner], count, source, sink },
-            operands,
-        )
-        .map(drop)
+        let (dtype, sink) = (graph.dtype(value), self.sink(&mut operands, value, to)?);
+        self.push(Reduce { reduction, dtype, shape: [outer, folded, inner], count, source, sink }, operands)
     }
 
     /// If there are too few results to keep the device busy, adds a step that folds parts of the middle axis. Returns
@@ -131,9 +121,9 @@ impl Lowering<'_> {
             mode: PadMode::Constant(reduction.identity(dtype)),
         };
         let reduction = if reduction == Reduction::Mean { Reduction::Sum } else { reduction };
-        let (shape, sink) = ([outer * parts, share, inner], Sink::plain(self.operand(operands, sums, true)));
+        let (shape, sink) = ([outer * parts, share, inner], Sink::plain(operands.written(sums)));
         self.push(Reduce { reduction, dtype, shape, count: Dim::ONE, source, sink }, std::mem::take(operands))?;
-        Ok((Source::Stored(self.operand(operands, sums, false)), parts.into()))
+        Ok((self.read(operands, sums), parts.into()))
     }
 
     /// Whether `value` is the mean of each channel of each image.
@@ -149,15 +139,8 @@ impl Lowering<'_> {
         let (graph, host, mut operands) = (self.graph, self.storage.host(value), Operands::default());
         let (inputs, output) = (&graph[host].inputs, graph.shape(host));
         let source = self.stored(&mut operands, inputs[0])?;
-        let weights = match inputs.get(1).map(|&weights| (weights, self.constant(weights, output.len()))) {
-            Some((weights, Some((root, layout)))) => {
-                let dtype = graph.dtype(weights);
-                let held = Held { slot: self.pack(root, &layout, dtype, Packing::Dense)?, dtype };
-                Some(Source::Stored(self.operand(&mut operands, held, false)))
-            }
-            Some((weights, None)) => Some(self.stored(&mut operands, weights)?),
-            None => None,
-        };
+        let weights = |&weights: &Value| self.weights(&mut operands, weights, output.len(), graph.dtype(weights));
+        let weights = inputs.get(1).map(weights).transpose()?;
         let sink = self.sink(&mut operands, value, to)?;
         let is_own_mean = |&&user: &&Value| self.is_mean_of_pixels(user) && graph.shape(value) == output;
         let mean = self.uses.users(value).iter().find(is_own_mean).copied();
@@ -172,9 +155,9 @@ impl Lowering<'_> {
             source,
             weights,
             sink,
-            sums: sums.map(|sums| self.operand(&mut operands, sums, true)),
+            sums: sums.map(|sums| operands.written(sums)),
         };
-        let tiling = self.push(task, operands)?;
+        let tiling = self.push_tiled(task, operands)?;
         if let Some((mean, sums)) = mean.zip(sums) {
             let parts = tiling.parts(output);
             self.slots[sums.slot] = Slot::Temporary(graph.count(mean) * &parts * DType::F32.size());
@@ -183,7 +166,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn attention(&mut self, value: Value, scale: corten_ir::Real, nan_is_zero: bool, to: Held) -> Result<()> {
+    fn attention(&mut self, value: Value, scale: Real, nan_is_zero: bool, to: Held) -> Result<()> {
         let (graph, inputs, mut operands) = (self.graph, &self.graph[value].inputs, Operands::default());
         let ([batch, queries, heads, depth], [_, keys, groups, width]) =
             (graph.shape(inputs[0]), graph.shape(inputs[2]))
@@ -211,9 +194,9 @@ impl Lowering<'_> {
             scale,
             nan_is_zero,
             half,
-            sink: Sink::plain(self.operand(&mut operands, to, true)),
+            sink: Sink::plain(operands.written(to)),
         };
         self.tally.stores(value);
-        self.push(task, operands).map(drop)
+        self.push(task, operands)
     }
 }

@@ -4,25 +4,25 @@ mod gates;
 mod layers;
 mod products;
 mod sources;
-mod stems;
 mod storage;
 mod weights;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use corten_compile::{Precision, Tally, Uses, merge_siblings, split_strided_norms, unreshaped};
+use corten_compile::{Precision, Tally, Uses, unreshaped};
 use corten_ir::{DType, Dim, Filter, Fingerprint, Graph, Node, Op, Result, Value, ensure};
 
 use self::storage::{Range, Storage};
 use crate::Gpu;
 use crate::kernels::Jobs;
-use crate::lang::Space;
+use crate::lang::{Manner, Space};
 use crate::limits::Shapes;
 use crate::program::Steps;
+use crate::rewrite::prepare;
 use crate::step::{Slot, Step, Variant};
 use crate::target::Target;
-use crate::templates::{Context, Stored, Template, can_compute};
+use crate::templates::{Context, Source, Stored, Template, can_compute};
 
 /// For a step with a decisive size: up to which value each variant serves, and the value that it is made for.
 const BANDS: [(usize, usize); 3] = [(512, 128), (4096, 2048), (usize::MAX, 16384)];
@@ -66,6 +66,18 @@ struct Operands {
 }
 
 impl Operands {
+    fn add(&mut self, Held { slot, dtype }: Held, space: Space) -> Stored {
+        let operand = self.slots.iter().position(|&known| known == slot).unwrap_or_else(|| {
+            self.slots.push(slot);
+            self.slots.len() - 1
+        });
+        Stored { operand, dtype, space }
+    }
+
+    fn written(&mut self, held: Held) -> Stored {
+        self.add(held, Space::Output)
+    }
+
     /// A number for the check of this node's indices.
     fn check(&mut self, node: &Node) -> usize {
         self.checks.push(node.origin.as_deref().unwrap_or("the model").to_owned());
@@ -103,9 +115,7 @@ pub fn lower(gpu: &Gpu, target: &Target, graph: &Graph) -> Result<Steps> {
         Precision::BF16 => Some(DType::BF16),
     };
     let input_count = graph.values().filter(|&value| matches!(graph[value].op, Op::Input(_))).count();
-    // For a smaller tensor, one slow kernel beats several quick ones.
-    let split = split_strided_norms(graph, 1 << 19)?;
-    let graph = &stems::widen_stems(&merge_siblings(split.as_ref().unwrap_or(graph))?)?;
+    let graph = &prepare(graph, target, narrow)?;
     let uses = Uses::of(graph);
     let shapes = Shapes::of(graph, &uses);
     shapes.check(graph.call_symbols())?;
@@ -184,25 +194,25 @@ impl Lowering<'_> {
         }
     }
 
-    fn operand(&self, operands: &mut Operands, Held { slot, dtype }: Held, is_written: bool) -> Stored {
-        let operand = operands.slots.iter().position(|&known| known == slot).unwrap_or_else(|| {
-            operands.slots.push(slot);
-            operands.slots.len() - 1
-        });
-        let space = match self.slots[slot] {
-            Slot::Weights(_) | Slot::Taps(..) => Space::Weights,
-            _ if is_written => Space::Output,
-            _ => Space::Input,
-        };
-        Stored { operand, dtype, space }
+    fn read(&self, operands: &mut Operands, held: Held) -> Source {
+        Source::Stored(self.readable(operands, held))
+    }
+
+    fn readable(&self, operands: &mut Operands, held: Held) -> Stored {
+        let is_weights = matches!(self.slots[held.slot], Slot::Weights(_) | Slot::Taps(..));
+        operands.add(held, if is_weights { Space::Weights } else { Space::Input })
     }
 
     fn context(&self, decisive: Option<usize>) -> Context<'_> {
         Context { target: self.target, symbols: self.graph.call_symbols(), decisive }
     }
 
+    fn push(&mut self, task: impl Template, operands: Operands) -> Result<()> {
+        self.push_tiled(task, operands).map(drop)
+    }
+
     /// Adds a step, and returns the tiling of its last variant.
-    fn push<T: Template>(&mut self, task: T, operands: Operands) -> Result<T::Tiling> {
+    fn push_tiled<T: Template>(&mut self, task: T, operands: Operands) -> Result<T::Tiling> {
         let (task, symbols) = (Arc::new(task), self.graph.call_symbols());
         let bands = match task.decisive_size() {
             Some(_) => BANDS.map(|(up_to, typical)| (up_to, Some(typical))).to_vec(),
@@ -212,6 +222,10 @@ impl Lowering<'_> {
             |&slot: &usize| if let Slot::Temporary(bytes) = &self.slots[slot] { bytes.evaluate(symbols) } else { 0 };
         let strains_cache = operands.slots.iter().map(bytes).sum::<i64>() >= LARGE_STEP_BYTES;
         self.is_backwards ^= strains_cache;
+        let manner = Manner {
+            is_approximate: self.narrow.is_some() && task.sink().to.dtype.is_half(),
+            is_backwards: strains_cache && self.is_backwards,
+        };
         let (mut variants, mut last) = (Vec::new(), None);
         for (up_to, decisive) in bands {
             let mut tilings = task.tilings(&self.context(decisive));
@@ -221,7 +235,7 @@ impl Lowering<'_> {
             variants.push(Variant {
                 up_to,
                 choice,
-                kernel: self.jobs.kernel(&task, &tiling, strains_cache && self.is_backwards, task.describe())?,
+                kernel: self.jobs.kernel(&task, &tiling, manner, task.describe())?,
             });
             last = Some(tiling);
         }

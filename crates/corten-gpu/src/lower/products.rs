@@ -7,17 +7,25 @@ use super::storage::Range;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands};
 use crate::limits::MOST_ELEMENTS;
+use crate::rewrite::constant;
 use crate::templates::Source;
-use crate::templates::product::{Product, Right, packed_len};
+use crate::templates::product::{PACKED_DEPTH, Product, Right, packed_len};
 
-/// Up to this many columns, computing the left operand again for each tile is cheaper than storing it.
-const MOST_COLUMNS_TO_RECOMPUTE: i64 = 320;
+/// Up to this many columns, computing the left operand again for each tile is cheaper than storing it. The second
+/// is for an operand so small that a kernel of its own would cost more than its work.
+const MOST_COLUMNS_TO_RECOMPUTE: [i64; 2] = [96, 320];
+const MOST_ELEMENTS_OF_A_SHORT_MAP: i64 = 1 << 21;
 
 impl Lowering<'_> {
-    /// The type in which tensor cores may multiply the operands of `product`.
-    pub(super) fn half_for(&self, product: Value) -> Option<DType> {
+    /// The type in which `product` takes its operands.
+    fn operand_type(&self, product: Value) -> DType {
         let narrow = self.narrow.filter(|_| self.storage.range(product) == Range::Activation);
-        let dtype = narrow.unwrap_or(self.graph.dtype(product));
+        narrow.unwrap_or(self.graph.dtype(product))
+    }
+
+    /// That type, if tensor cores can multiply it.
+    pub(super) fn half_for(&self, product: Value) -> Option<DType> {
+        let dtype = self.operand_type(product);
         (dtype.is_half() && self.target.has_mma()).then_some(dtype)
     }
 
@@ -28,7 +36,7 @@ impl Lowering<'_> {
             Op::Conv { groups: 1, .. } => self.graph.rank(product),
             _ => return None,
         };
-        let (root, layout) = self.constant(self.graph[product].inputs[1], rank)?;
+        let (root, layout) = constant(self.graph, self.graph[product].inputs[1], rank)?;
         Some((root, layout.permute(&[rank - 1].into_iter().chain(0..rank - 1).collect::<Vec<_>>())))
     }
 
@@ -52,73 +60,22 @@ impl Lowering<'_> {
         let (&[left, right], shape) = (&graph[host].inputs[..], graph.shape(host)) else {
             unreachable!("a product has two operands")
         };
-        let (last, half, matrix) = (shape.len() - 1, self.half_for(host), self.matrix(host));
-        let all_rows: Dim = shape[..last].iter().product();
-        let (batch, rows, columns, depth) = match &graph[host].op {
+        let (last, is_conv) = (shape.len() - 1, matches!(graph[host].op, Op::Conv { .. }));
+        let (all_rows, width): (Dim, _) = (shape[..last].iter().product(), shape[last].clone());
+        let [batch, rows, columns, depth] = match &graph[host].op {
             Op::Conv { groups, .. } => {
-                (Dim::from(*groups), all_rows, &shape[last] / *groups, graph.shape(right)[..last].iter().product())
+                [Dim::from(*groups), all_rows, width / *groups, graph.shape(right)[..last].iter().product()]
             }
-            _ if matrix.is_some() => (Dim::ONE, all_rows, shape[last].clone(), graph.shape(left)[last].clone()),
-            _ => (
-                shape[..last - 1].iter().product(),
-                shape[last - 1].clone(),
-                shape[last].clone(),
-                graph.shape(left)[last].clone(),
-            ),
+            _ if self.matrix(host).is_some() => [Dim::ONE, all_rows, width, graph.shape(left)[last].clone()],
+            _ => [shape[..last - 1].iter().product(), shape[last - 1].clone(), width, graph.shape(left)[last].clone()],
         };
-
-        let is_narrow = columns.as_fixed().is_some_and(|columns| columns <= MOST_COLUMNS_TO_RECOMPUTE);
-        let is_scaled = matches!(&graph[unreshaped(graph, left)].op, Op::Map(expr) if expr.terms().len() <= 3);
-        let is_few = rows.as_fixed().is_some_and(|rows| rows <= 64) && self.storage.is_stored(unreshaped(graph, left));
-        let mut a = match half {
-            _ if self.is_pointwise(host)
-                && ((is_scaled && is_narrow && self.storage.range(left) == Range::Activation) || is_few) =>
-            {
-                self.source(&mut operands, left)?
-            }
-            Some(half) => self.in_rows(&mut operands, left, half)?,
-            None => self.stored(&mut operands, left)?,
-        };
-        let mut runs_deep = [!graph.viewed(left).1.strides[last - 1].is(1), false];
-        if let Op::Conv { window, groups } = &graph[host].op
-            && !self.is_pointwise(host)
-        {
-            let (image, output) = (graph.shape(left).to_vec(), shape.to_vec());
-            (a, runs_deep[0]) =
-                (Source::Patches { of: a.into(), image, output, window: window.clone(), groups: *groups }, true);
-        }
-
-        let b = match (matrix, half) {
-            (Some((root, layout)), Some(half)) if packed_len(&columns, &depth).evaluate(&[]) <= MOST_ELEMENTS => {
-                let held = Held { slot: self.pack(root, &layout, half, Packing::Swizzled)?, dtype: half };
-                Right::Packed(self.operand(&mut operands, held, false))
-            }
-            _ => {
-                let is_conv = matches!(graph[host].op, Op::Conv { .. });
-                let mut b = match self.constant(right, if is_conv { shape.len() } else { 2 }) {
-                    Some((root, layout)) => {
-                        let dtype = self
-                            .narrow
-                            .filter(|_| self.storage.range(host) == Range::Activation)
-                            .unwrap_or(graph.dtype(right));
-                        let held = Held { slot: self.pack(root, &layout, dtype, Packing::Dense)?, dtype };
-                        Source::Stored(self.operand(&mut operands, held, false))
-                    }
-                    None => {
-                        runs_deep[1] = !is_conv && graph.viewed(right).1.strides[last - 1].is(1);
-                        self.stored(&mut operands, right)?
-                    }
-                };
-                if is_conv {
-                    b = b.view(
-                        &Layout::dense(&[depth.clone(), batch.clone(), columns.clone()]).permute(&[1, 0, 2]),
-                        graph.count(right),
-                    );
-                }
-                Right::Source(b)
-            }
-        };
-        let (batch_is_inner, sink) = (matches!(graph[host].op, Op::Conv { .. }), self.sink(&mut operands, value, to)?);
+        let a = self.left_factor(&mut operands, host, &rows, &columns)?;
+        let b = self.right_factor(&mut operands, host, [&batch, &depth, &columns])?;
+        let is_transposed = |factor: Value| graph.viewed(factor).1.strides[last - 1].is(1);
+        let runs_deep = [
+            !self.is_pointwise(host) || !is_transposed(left),
+            !is_conv && self.matrix(host).is_none() && is_transposed(right),
+        ];
         let task = Product {
             batch,
             rows,
@@ -126,13 +83,71 @@ impl Lowering<'_> {
             depth,
             parts: Dim::ONE,
             dtype: graph.dtype(host),
-            half,
+            half: self.half_for(host),
             a,
             b,
             runs_deep,
-            batch_is_inner,
-            sink,
+            batch_is_inner: is_conv,
+            sink: self.sink(&mut operands, value, to)?,
         };
-        self.push(task, operands).map(drop)
+        self.push(task, operands)
+    }
+
+    fn left_factor(&mut self, operands: &mut Operands, product: Value, rows: &Dim, columns: &Dim) -> Result<Source> {
+        let (graph, left, is_pointwise) = (self.graph, self.graph[product].inputs[0], self.is_pointwise(product));
+        let is_short = graph.count(left).evaluate(graph.call_symbols()) < MOST_ELEMENTS_OF_A_SHORT_MAP;
+        let most_columns = MOST_COLUMNS_TO_RECOMPUTE[usize::from(is_short)];
+        let is_narrow = columns.as_fixed().is_some_and(|columns| columns <= most_columns);
+        let is_scaled = matches!(&graph[unreshaped(graph, left)].op, Op::Map(expr) if expr.terms().len() <= 3);
+        let is_few = rows.as_fixed().is_some_and(|rows| rows <= 64) && self.storage.is_stored(unreshaped(graph, left));
+        if is_pointwise && ((is_scaled && is_narrow && self.storage.range(left) == Range::Activation) || is_few) {
+            return self.source(operands, left);
+        }
+        let source = match self.half_for(product) {
+            Some(half) if self.reads_in_parts(product) => {
+                let width = |part: Value| graph.shape(part)[graph.rank(part) - 1].clone();
+                let part = |&part: &Value| Ok((width(part), self.in_rows(operands, part, half)?));
+                Source::Concat {
+                    rows: rows.clone(),
+                    parts: graph[left].inputs.iter().map(part).collect::<Result<_>>()?,
+                }
+            }
+            Some(half) => self.in_rows(operands, left, half)?,
+            None => self.stored(operands, left)?,
+        };
+        Ok(match &graph[product].op {
+            Op::Conv { window, groups } if !is_pointwise => {
+                let (image, output) = (graph.shape(left).to_vec(), graph.shape(product).to_vec());
+                Source::Patches { of: source.into(), image, output, window: window.clone(), groups: *groups }
+            }
+            _ => source,
+        })
+    }
+
+    /// Whether the left factor is a concatenation whose parts the copy engine can fetch from where they lie.
+    fn reads_in_parts(&self, product: Value) -> bool {
+        let (graph, left) = (self.graph, self.graph[product].inputs[0]);
+        let last = graph.rank(left) - 1;
+        let is_whole = |&part: &Value| graph.shape(part)[last].known_factor().is_multiple_of(PACKED_DEPTH as u64);
+        let has_parts =
+            matches!(graph[left].op, Op::Concat { axis } if axis == last) && graph[left].inputs.iter().all(is_whole);
+        let is_by_weights = self.is_pointwise(product) && self.matrix(product).is_some();
+        has_parts && is_by_weights && self.target.has_wgmma() && !self.is_in_memory(left)
+    }
+
+    fn right_factor(&mut self, operands: &mut Operands, product: Value, shape: [&Dim; 3]) -> Result<Right> {
+        let (graph, right, [batch, depth, columns]) = (self.graph, self.graph[product].inputs[1], shape);
+        if let Some(((root, layout), half)) = self.matrix(product).zip(self.half_for(product))
+            && packed_len(columns, depth).evaluate(&[]) <= MOST_ELEMENTS
+        {
+            let held = self.pack(root, &layout, half, Packing::Swizzled)?;
+            return Ok(Right::Packed(self.readable(operands, held)));
+        }
+        let dtype = self.operand_type(product);
+        if matches!(graph[product].op, Op::MatMul) {
+            return self.weights(operands, right, 2, dtype).map(Right::Source);
+        }
+        let by_groups = Layout::dense(&[depth, batch, columns].map(Dim::clone)).permute(&[1, 0, 2]);
+        Ok(Right::Source(self.weights(operands, right, graph.rank(right), dtype)?.view(&by_groups, graph.count(right))))
     }
 }

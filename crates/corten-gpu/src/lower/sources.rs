@@ -6,6 +6,7 @@ use corten_ir::{DType, Dim, Layout, Op, Result, Sampling, Value, bail};
 use super::storage::is_weights;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands, storable};
+use crate::rewrite::constant;
 use crate::step::Slot;
 use crate::templates::map::Map;
 use crate::templates::{Sink, Source};
@@ -24,10 +25,9 @@ impl Lowering<'_> {
         let (graph, dtype) = (self.graph, storable(self.graph.dtype(value)));
         let held = match graph[value].op {
             Op::Input(number) => Held { slot: self.slot(Slot::Port(number)), dtype },
-            _ if is_weights(graph, value) => Held {
-                slot: self.pack(value, &Layout::dense(&[graph.count(value)]), graph.dtype(value), Packing::Dense)?,
-                dtype,
-            },
+            _ if is_weights(graph, value) => {
+                self.pack(value, &Layout::dense(&[graph.count(value)]), graph.dtype(value), Packing::Dense)?
+            }
             Op::Reinterpret => {
                 Held { dtype, ..self.dense(graph[value].inputs[0], graph.dtype(graph[value].inputs[0]))? }
             }
@@ -42,7 +42,7 @@ impl Lowering<'_> {
         Ok(held)
     }
 
-    fn is_in_memory(&self, value: Value) -> bool {
+    pub(super) fn is_in_memory(&self, value: Value) -> bool {
         let is_given = matches!(self.graph[value].op, Op::Input(_)) || is_weights(self.graph, value);
         is_given || self.storage.is_stored(value) || self.held.contains_key(&value)
     }
@@ -80,10 +80,10 @@ impl Lowering<'_> {
         to: Held,
         part: Option<(Layout, Dim)>,
     ) -> Result<()> {
-        let sink = Sink { part, ..Sink::plain(self.operand(&mut operands, to, true)) };
+        let sink = Sink { part, ..Sink::plain(operands.written(to)) };
         let task = Map { name: self.graph[value].op.name(), shape: self.graph.shape(value).to_vec(), source, sink };
         self.tally.stores(value);
-        self.push(task, operands).map(drop)
+        self.push(task, operands)
     }
 
     /// For a reader that needs each element once.
@@ -92,14 +92,27 @@ impl Lowering<'_> {
             return self.recipe(operands, value);
         }
         let held = self.hold(value)?;
-        Ok(Source::Stored(self.operand(operands, held, false)))
+        Ok(self.read(operands, held))
     }
 
     /// For a reader that needs elements many times, so that nothing should be computed on the way.
     pub(super) fn stored(&mut self, operands: &mut Operands, value: Value) -> Result<Source> {
         let (root, layout) = self.graph.viewed(value);
         let held = self.hold(unreshaped(self.graph, root))?;
-        Ok(Source::Stored(self.operand(operands, held, false)).view(&layout, self.graph.count(root)))
+        Ok(self.read(operands, held).view(&layout, self.graph.count(root)))
+    }
+
+    /// As [`stored`](Self::stored). If `value` repeats a constant of this `rank`, it is that alone, dense and as `dtype`.
+    pub(super) fn weights(
+        &mut self,
+        operands: &mut Operands,
+        value: Value,
+        rank: usize,
+        dtype: DType,
+    ) -> Result<Source> {
+        let Some((root, layout)) = constant(self.graph, value, rank) else { return self.stored(operands, value) };
+        let held = self.pack(root, &layout, dtype, Packing::Dense)?;
+        Ok(self.read(operands, held))
     }
 
     /// As [`stored`](Self::stored), with elements of `dtype` that are consecutive along the last axis.
@@ -109,14 +122,14 @@ impl Lowering<'_> {
             _ => (value, Layout::dense(self.graph.shape(value))),
         };
         let held = self.dense(root, dtype)?;
-        Ok(Source::Stored(self.operand(operands, held, false)).view(&layout, self.graph.count(root)))
+        Ok(self.read(operands, held).view(&layout, self.graph.count(root)))
     }
 
     /// Where the kernel of `value`'s host writes, with `value` as its epilogue if they differ.
     pub(super) fn sink(&mut self, operands: &mut Operands, value: Value, to: Held) -> Result<Sink> {
         let epilogue = self.epilogue(operands, value)?;
         self.tally.stores(value);
-        Ok(Sink { epilogue, ..Sink::plain(self.operand(operands, to, true)) })
+        Ok(Sink { epilogue, ..Sink::plain(operands.written(to)) })
     }
 
     pub(super) fn epilogue(&mut self, operands: &mut Operands, value: Value) -> Result<Source> {
@@ -135,7 +148,7 @@ impl Lowering<'_> {
         Ok(match &node.op {
             Op::Iota => Source::Iota,
             Op::Sizes(sizes) => Source::Sizes(sizes.clone(), node.ty.dtype),
-            Op::View(layout) => self.source(operands, inputs[0])?.view(layout, graph.count(inputs[0])),
+            Op::View(layout) => self.view(operands, inputs[0], layout)?,
             Op::Map(expr) => Source::Map(
                 expr.clone(),
                 inputs.iter().map(|&input| self.source(operands, input)).collect::<Result<_>>()?,
@@ -167,6 +180,21 @@ impl Lowering<'_> {
         })
     }
 
+    /// A constant that would be read across its rows is packed in the order in which it is read.
+    fn view(&mut self, operands: &mut Operands, of: Value, layout: &Layout) -> Result<Source> {
+        let (graph, Layout { shape, strides, offset }) = (self.graph, layout.clone());
+        let once = |axis: usize| if layout.repeats(axis) { Dim::ONE } else { shape[axis].clone() };
+        let distinct = Layout::new((0..shape.len()).map(once).collect(), strides, offset);
+        let count: Dim = distinct.shape.iter().product();
+        let is_across = layout.strides.last().is_some_and(|step| !step.is(0) && !step.is(1));
+        let is_fixed = distinct.strides.iter().chain([&distinct.offset, &count]).all(|dim| dim.as_fixed().is_some());
+        if !(is_across && is_fixed && is_weights(graph, of) && count.as_fixed() <= graph.count(of).as_fixed()) {
+            return Ok(self.source(operands, of)?.view(layout, graph.count(of)));
+        }
+        let held = self.pack(of, &distinct, graph.dtype(of), Packing::Dense)?;
+        Ok(self.read(operands, held).view(&Layout { shape, ..Layout::dense(&distinct.shape) }, count))
+    }
+
     fn resize(
         &mut self,
         operands: &mut Operands,
@@ -181,7 +209,7 @@ impl Lowering<'_> {
             let [from, to] =
                 sizes.each_ref().map(|size| if sampling.antialias { self.graph.guards.pin(size) as usize } else { 2 });
             let table = Held { slot: self.slot(Slot::Taps(sampling, sizes)), dtype: DType::U32 };
-            let (taps, width) = (self.operand(operands, table, false), sampling.taps(from, to)?.width);
+            let (taps, width) = (self.readable(operands, table), sampling.taps(from, to)?.width);
             source = Source::Resample {
                 of: source.into(),
                 shape: around(&shape, axis),

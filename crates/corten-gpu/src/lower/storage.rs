@@ -28,10 +28,10 @@ pub struct Storage {
     hosts: Vec<Option<Value>>,
 }
 
-/// Whether a value is folded on the host. One that only repeats rows of a smaller table is not worth its memory.
+/// Whether a value is folded on the host. A large one that only repeats rows of a table is not worth its memory.
 pub fn is_weights(graph: &Graph, value: Value) -> bool {
     let node = &graph[value];
-    let repeats = || graph.count(value).as_fixed() > graph.count(node.inputs[0]).as_fixed();
+    let repeats = || graph.count(value).as_fixed() > graph.count(node.inputs[0]).as_fixed().max(Some(1 << 18));
     node.is_constant && !matches!(node.op, Op::View(_)) && !(matches!(node.op, Op::Gather { .. }) && repeats())
 }
 

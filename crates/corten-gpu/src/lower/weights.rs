@@ -1,10 +1,10 @@
 //! Brings constants to the device, in the order and type in which kernels read them.
 
-use corten_ir::{Buffer, DType, Dim, Layout, Result, Tensor, Value, reference};
+use corten_ir::{Buffer, DType, Layout, Result, Tensor, Value, reference};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::Lowering;
+use super::{Held, Lowering, storable};
 use crate::step::Slot;
 use crate::templates::product::{GROUP, PACKED_DEPTH, interleave, packed_len};
 
@@ -16,8 +16,8 @@ pub enum Packing {
 }
 
 impl Lowering<'_> {
-    /// The slot of the constant `root`, read through `layout` and then packed.
-    pub(super) fn pack(&mut self, root: Value, layout: &Layout, dtype: DType, packing: Packing) -> Result<usize> {
+    /// The constant `root`, read through `layout` and then packed.
+    pub(super) fn pack(&mut self, root: Value, layout: &Layout, dtype: DType, packing: Packing) -> Result<Held> {
         let (graph, pool, view) = (self.graph, &self.gpu.pool, layout.evaluate(&[]));
         let weights = self.jobs.promise((graph[root].fingerprint, layout, dtype, packing), || {
             let tensor = graph.fold(root)?;
@@ -31,16 +31,7 @@ impl Lowering<'_> {
                 Ok((buffer, bytes.len()))
             })
         })?;
-        Ok(self.slot(Slot::Weights(weights)))
-    }
-
-    /// If `value` is a constant of rank `rank`, repeated along any axes before those: its root, and its layout.
-    pub(super) fn constant(&self, value: Value, rank: usize) -> Option<(Value, Layout)> {
-        let (root, Layout { shape, strides, offset }) = self.graph.viewed(value);
-        let outer = shape.len() - rank;
-        let is_fixed = shape[outer..].iter().chain(&strides).chain([&offset]).all(|dim: &Dim| dim.as_fixed().is_some());
-        let fits = self.graph[root].is_constant && is_fixed && strides[..outer].iter().all(|stride| stride.is(0));
-        fits.then(|| (root, Layout { shape: shape[outer..].to_vec(), strides: strides[outer..].to_vec(), offset }))
+        Ok(Held { slot: self.slot(Slot::Weights(weights)), dtype: storable(dtype) })
     }
 }
 

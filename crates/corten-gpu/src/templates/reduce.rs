@@ -41,7 +41,8 @@ impl Template for Reduce {
         let widest = if inner == 1 { threads } else { threads / (inner / lanes).next_power_of_two().min(4) };
         let tilings = (0..=widest.ilog2()).map(|power| Tiling { threads, team: 1 << power, lanes });
         let to_fill_device = (512 * context.target.units * lanes).div_ceil(outer * inner);
-        let team = to_fill_device.max(if inner == 1 { 32 } else { 1 }).min(folded);
+        // Threads that read across results join their sums through memory, which takes longer than a few more loads.
+        let team = if inner == 1 { to_fill_device.max(32).min(folded) } else { to_fill_device.min(folded / 6) };
         ranked(tilings, |tiling| octaves(tiling.team, team))
     }
 

@@ -5,7 +5,8 @@ use corten_ir::{Binary, DType, Dim, Expr, Guards, Layout, PadMode, Term, Window,
 use super::position::{Digit, all_inside, flatten, regroup, through};
 use super::scalar;
 use crate::lang::{
-    Array, Operand, Parameter, Space, Val, Var, computed_as, counts_to, first_check, index, repeat, when, word,
+    Array, Operand, Parameter, Space, Val, Var, computed_as, counts_to, first_check, index, once_when, repeat, when,
+    word,
 };
 
 /// A dense tensor in memory: one of a step's operands.
@@ -267,7 +268,7 @@ fn unpad(digit: Digit, size: &Dim, before: &Dim, mode: PadMode) -> Digit {
 pub fn resolve(given: Val, size: &Dim, live: Val, check: usize) -> Digit {
     let position = given.below(0).select(given + size, given);
     let inside = !position.below(0) & position.below(size);
-    when(live & !inside, || {
+    once_when(live & !inside, || {
         let words = [first_check() + check, index(size), given.cast(DType::U32), (given >> 32).cast(DType::U32)];
         // What follows from one bad index may be another, which says less.
         let fault = Array::global(Parameter::Fault, Space::Output, DType::U32);

@@ -175,11 +175,11 @@ impl Template for Slide {
             let started = context.size(&self.blocks(tiling).into_iter().product()) * threads.next_multiple_of(32);
             let waste = (started * work * tiling.rounds) as f64 / outputs as f64;
             // A square tile shares the most loads.
-            let (lanes, flatness) =
-                (if share == 24 && taps <= 9 { 4 } else { 2 }, f64::from(tiling.tile[0] == 1 && share > 4));
+            let flatness = f64::from(tiling.tile[0] == 1 && share > 4);
+
             octaves(work, share)
                 + 4.0 * waste.log2()
-                + octaves(tiling.lanes, lanes)
+                + octaves(tiling.lanes, 2)
                 + 0.5 * flatness
                 + 0.5 * octaves(threads, 128)
                 + 0.2 * octaves(tiling.rounds, if share == 24 && taps > 9 { 4 } else { 1 })

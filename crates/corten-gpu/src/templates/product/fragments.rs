@@ -76,8 +76,9 @@ impl Fragment<'_> {
         self.task.result_at(&self.batch, row, column)
     }
 
-    pub fn prefetch(&self, vector: Val) {
-        self.task.sink.prefetch(&self.position(vector), LANES);
+    /// Starts the loads that writing some vectors will need.
+    pub fn prefetch<'v>(&self, vectors: impl IntoIterator<Item = &'v Val>) {
+        vectors.into_iter().for_each(|&vector| self.task.sink.prefetch(&self.position(vector), LANES));
     }
 
     pub fn write(&self, vector: Val, values: &[Val]) {
@@ -95,9 +96,4 @@ fn trade_pairs(mut values: [Val; LANES]) -> [Val; LANES] {
         }
     }
     values
-}
-
-/// The elementwise sum of some vectors.
-pub fn total(vectors: impl Iterator<Item = Vec<Val>>) -> Vec<Val> {
-    vectors.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect()).unwrap_or_default()
 }

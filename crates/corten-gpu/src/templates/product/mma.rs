@@ -6,8 +6,8 @@
 use corten_ir::DType;
 use serde::{Deserialize, Serialize};
 
-use super::fragments::{Fragment, GROUP, LANES, PACKED_DEPTH, interleave, packed_row, total};
-use super::{Product, Right, Sizes, overlapped};
+use super::fragments::{Fragment, GROUP, LANES, PACKED_DEPTH, interleave, packed_row};
+use super::{Product, Right, Sizes, overlapped, total};
 use crate::lang::nvidia::{self, WARP};
 use crate::lang::{
     Array, Geometry, Val, Var, await_inputs, barrier, block, hoist_loads, index, prefetch_upcoming, repeat, thread,
@@ -162,18 +162,19 @@ pub(super) fn trace(task: &Product, tiling: &Tiling) -> Geometry {
     let round = |number: Val| (0..unroll).for_each(|step| warp.multiply((number * slices + slice) * unroll + step));
     // With several slices, each finishes its share of the vectors.
     let own: Vec<Val> = (0..fragment.vectors()).step_by(slices).map(|first| slice + first).collect();
-    let prefetch = || own.iter().take(BATCH).for_each(|&vector| fragment.prefetch(vector % fragment.vectors()));
+    let early: Vec<Val> = own.iter().take(BATCH).map(|&vector| vector % fragment.vectors()).collect();
+    let prefetch = || {
+        hoist_loads(|| round(index(0)));
+        if bands * groups <= 4 {
+            fragment.prefetch(&early);
+        }
+    };
 
-    hoist_loads(|| round(index(0)));
-    if bands * groups <= 4 {
-        prefetch();
-    }
+    // First the weights, and then the inputs too.
+    prefetch();
     when(thread().equals(0), prefetch_upcoming);
     await_inputs();
-    hoist_loads(|| round(index(0)));
-    if bands * groups <= 4 {
-        prefetch();
-    }
+    prefetch();
     round(index(0));
     repeat(1, &rounds, 1, |number| {
         hoist_loads(|| round(number));
@@ -184,7 +185,7 @@ pub(super) fn trace(task: &Product, tiling: &Tiling) -> Geometry {
     if slices == 1 {
         // A load cannot pass a store, so each would otherwise wait for its own.
         for batch in own.chunks(BATCH) {
-            batch.iter().for_each(|&vector| fragment.prefetch(vector));
+            fragment.prefetch(batch);
             batch.iter().for_each(|&vector| fragment.write(vector, &fragment.values(vector.bits as usize)));
         }
     } else {

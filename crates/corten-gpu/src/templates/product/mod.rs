@@ -12,7 +12,7 @@ pub use fragments::{GROUP, PACKED_DEPTH, interleave, packed_len};
 
 use super::position::Digit;
 use super::{Context, Sink, Source, Stored, Template, ranked};
-use crate::lang::Geometry;
+use crate::lang::{Geometry, Val};
 use crate::target::Target;
 
 /// `[batch, rows, depth] × [batch, depth, columns]`.
@@ -68,6 +68,11 @@ fn overlapped(cycles: &[f64]) -> f64 {
     cycles.iter().map(|cycles| cycles.powi(3)).sum::<f64>().cbrt()
 }
 
+/// The elementwise sum of some vectors.
+fn total(vectors: impl Iterator<Item = Vec<Val>>) -> Vec<Val> {
+    vectors.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect()).unwrap_or_default()
+}
+
 impl Product {
     fn sizes(&self, context: &Context) -> Sizes {
         let [batch, rows, columns, depth, parts] =
@@ -82,10 +87,14 @@ impl Product {
             let price = |tiling: plain::Tiling| (Tiling::Plain(tiling), tiling.cycles(self, sizes, target));
             return plain::tilings(self, sizes, target).into_iter().map(price).collect();
         }
-        let direct =
-            mma::tilings(sizes).into_iter().map(|tiling| (Tiling::Mma(tiling), tiling.cycles(self, sizes, target)));
-        let price = |tiling: wgmma::Tiling| (Tiling::Wgmma(tiling), tiling.cycles(self, sizes, target));
-        direct.chain(wgmma::tilings(self, sizes, context).into_iter().map(price)).collect()
+        let fed = wgmma::tilings(self, sizes, context);
+        // Loading straight from a concatenation tries each of its parts.
+        let is_worse = matches!(self.a, Source::Concat { .. }) && !fed.is_empty();
+        let direct = mma::tilings(sizes).into_iter().filter(|_| !is_worse);
+        let direct = direct.map(|tiling| (Tiling::Mma(tiling), tiling.cycles(self, sizes, target)));
+        direct
+            .chain(fed.into_iter().map(|tiling| (Tiling::Wgmma(tiling), tiling.cycles(self, sizes, target))))
+            .collect()
     }
 
     /// Whether a kernel can be made of a tiling that comes from elsewhere.
@@ -135,6 +144,7 @@ impl Template for Product {
         let name = match &self.a {
             Source::Patches { window, .. } => format!("conv {:?} by {:?}", window.kernel, window.strides),
             Source::Map(..) => "map and matmul".to_owned(),
+            Source::Concat { .. } => "concat and matmul".to_owned(),
             _ => "matmul".to_owned(),
         };
         let batch = if self.batch.is(1) { String::new() } else { format!("{:?} of ", self.batch) };

@@ -6,8 +6,7 @@ use super::Tiling;
 use crate::lang::{Array, Geometry, Val, Var, await_inputs, barrier, block, index, repeat, thread, when};
 use crate::templates::Source;
 use crate::templates::position::Digit;
-use crate::templates::product::fragments::total;
-use crate::templates::product::{Product, Right};
+use crate::templates::product::{Product, Right, total};
 
 /// What a block works on, and a thread's place in it.
 struct Block<'a> {

@@ -3,8 +3,8 @@
 use corten_ir::{Dim, Layout, Window, dims};
 
 use super::{BAND, ROW_BYTES};
-use crate::lang::Val;
 use crate::lang::nvidia::{self, Barrier, TensorMap, Tile};
+use crate::lang::{Val, when};
 use crate::templates::position::{Digit, regroup};
 use crate::templates::product::fragments::{LANES, PACKED_DEPTH, packed_row};
 use crate::templates::product::{Product, Right};
@@ -13,6 +13,8 @@ use crate::templates::{Source, Stored};
 pub struct Feed<'a> {
     task: &'a Product,
     kind: Kind<'a>,
+    /// If it brings one part of a concatenation: where along the depth that starts, and how deep it is.
+    part: Option<[Dim; 2]>,
     /// The rows or columns that one block fetches for a step, and how many blocks get them.
     len: usize,
     sharers: usize,
@@ -27,28 +29,32 @@ enum Kind<'a> {
         map: TensorMap<Dim>,
         image: &'a [Dim],
         output: &'a [Dim],
-        window: &'a Window,
+        window: Window,
     },
 }
 
-/// Where a tile starts, as an address or as coordinates, and its offsets within a window.
-pub struct Origin(Vec<Val>, Vec<Val>);
+pub struct Origin {
+    /// Where a tile starts, as an address or as coordinates.
+    start: Vec<Val>,
+    /// Its offsets within a window.
+    taps: Vec<Val>,
+    /// Otherwise it lies in another feed's part.
+    is_own: Val,
+}
 
 impl<'a> Feed<'a> {
-    /// For tiles of `height` rows, if the copy engine can read the operand.
-    pub fn left(task: &'a Product, height: usize) -> Option<Self> {
-        let kind = match &task.a {
-            Source::Patches { of, image, output, window, .. } if matches!(task.b, Right::Packed(_)) => {
-                let (stored, layout) = of.as_strided(image)?;
-                let map = tensor_map(task, stored, layout, height, corners(window, &image[image.len() - 1])?)?;
-                Kind::Patches { map, image, output, window }
-            }
-            a => {
-                let (stored, layout) = a.as_strided(&[&task.batch, &task.rows, &task.depth].map(Dim::clone))?;
-                matrices(task, stored, layout, height)?
-            }
+    /// For tiles of `height` rows: one for each part of the operand, if the copy engine can read them all.
+    pub fn left(task: &'a Product, height: usize) -> Option<Vec<Self>> {
+        let feed = |source, depth: &Dim, part| {
+            Some(Self { task, kind: rows(task, source, depth, height)?, part, len: height, sharers: 1 })
         };
-        Some(Self { task, kind, len: height, sharers: 1 })
+        let Source::Concat { parts, .. } = &task.a else { return Some(vec![feed(&task.a, &task.depth, None)?]) };
+        let of_part = |(number, (depth, source)): (usize, &'a (Dim, Source))| {
+            let start = parts[..number].iter().map(|(depth, _)| depth).sum();
+            let is_whole = depth.known_factor().is_multiple_of(PACKED_DEPTH as u64);
+            feed(source, depth, Some([start, depth.clone()])).filter(|feed| is_whole && !feed.is_flat())
+        };
+        parts.iter().enumerate().map(of_part).collect()
     }
 
     /// For tiles of `width` columns, of which each of the `sharers` fetches a part for all.
@@ -60,7 +66,7 @@ impl<'a> Feed<'a> {
                 .as_strided(&shape)
                 .and_then(|(stored, layout)| matrices(task, stored, layout.permute(&[0, 2, 1]), len))?,
         };
-        Some(Self { task, kind, len, sharers })
+        Some(Self { task, kind, part: None, len, sharers })
     }
 
     pub fn map(&self) -> Option<&TensorMap<Dim>> {
@@ -76,7 +82,7 @@ impl<'a> Feed<'a> {
 
     /// What [`origin`](Self::origin) needs to know about the tiles from a row or column on, innermost first.
     pub fn line(&self, batch: Val, position: Val) -> Vec<Val> {
-        let Kind::Patches { output, window, .. } = self.kind else {
+        let Kind::Patches { output, window, .. } = &self.kind else {
             return [position]
                 .into_iter()
                 .chain(self.map().filter(|map| map.shape.len() == 3).map(|_| batch))
@@ -89,8 +95,12 @@ impl<'a> Feed<'a> {
     }
 
     pub fn origin(&self, line: &[Val], step: Val) -> Origin {
-        let depth = step * PACKED_DEPTH;
-        let start = match self.kind {
+        let (depth, is_own) = match &self.part {
+            Some([start, len]) => (step * PACKED_DEPTH - start, (step * PACKED_DEPTH - start).below(len)),
+            None => (step * PACKED_DEPTH, Val::TRUE),
+        };
+        let mut taps = Vec::new();
+        let start = match &self.kind {
             Kind::Packed(weights) => {
                 vec![nvidia::global_address(weights.array(), packed_row(&self.task.columns, step, line[0]))]
             }
@@ -98,26 +108,46 @@ impl<'a> Feed<'a> {
             Kind::Flat(_) => [&[line[0], depth], &line[1..]].concat(),
             Kind::Patches { image, window, .. } => {
                 let shape = [dims(&window.kernel), vec![image[image.len() - 1].clone()]].concat();
-                let at = regroup(&[Digit::new(depth, &self.task.depth)], &shape);
-                let taps = at.iter().zip(&window.dilations).map(|(tap, &dilation)| tap.value * dilation);
-                return Origin([&[at[at.len() - 1].value], line].concat(), taps.rev().collect());
+                let at = regroup(&[Digit::new(depth, shape.iter().product::<Dim>())], &shape);
+                taps.extend(at.iter().zip(&window.dilations).map(|(tap, &dilation)| tap.value * dilation).rev());
+                [&[at[at.len() - 1].value], line].concat()
             }
         };
-        Origin(start, Vec::new())
+        Origin { start, taps, is_own }
     }
 
     /// Starts to copy this block's part of a tile to the address `to`.
-    pub fn load(&self, filled: Barrier, to: Val, Origin(start, taps): &Origin) {
+    pub fn load(&self, filled: Barrier, to: Val, Origin { start, taps, is_own }: &Origin) {
         let Some(map) = self.map() else { return filled.load_bytes(to, start[0], self.len * ROW_BYTES, self.sharers) };
-        for first in (0..self.len).step_by(map.rows) {
-            let corner = [&[start[0] + first], &start[1..]].concat();
-            filled.load_box(to + first * ROW_BYTES, map.address(), &corner, taps, self.sharers);
-        }
+        when(*is_own, || {
+            for first in (0..self.len).step_by(map.rows) {
+                let corner = [&[start[0] + first], &start[1..]].concat();
+                filled.load_box(to + first * ROW_BYTES, map.address(), &corner, taps, self.sharers);
+            }
+        });
     }
 
     /// The part from this `depth` on of the tile at `address`.
     pub fn tile(&self, address: Val, depth: usize) -> Tile {
         if self.is_flat() { Tile::Flat(address + depth * ROW_BYTES) } else { Tile::Deep(address + 2 * depth) }
+    }
+}
+
+/// For `height` rows at a time of a left operand, or of a part of it that has this `depth`.
+fn rows<'a>(task: &Product, source: &'a Source, depth: &Dim, height: usize) -> Option<Kind<'a>> {
+    let patches = |of: &Source, image: &'a [Dim], output, window: Window| {
+        let (stored, layout) = of.as_strided(image).filter(|_| matches!(task.b, Right::Packed(_)))?;
+        let map = tensor_map(task, stored, layout, height, corners(&window, &image[image.len() - 1])?)?;
+        Some(Kind::Patches { map, image, output, window })
+    };
+    match (source, source.as_strided(&[&task.batch, &task.rows, depth].map(Dim::clone))) {
+        (_, Some((stored, layout))) => matrices(task, stored, layout, height),
+        (Source::Patches { of, image, output, window, .. }, _) => patches(of, image, output, window.clone()),
+        // Rows that no one stride reaches are the pixels of an image.
+        (Source::View { layout: Layout { shape, .. }, .. }, _) if shape.len() > 2 && shape.last() == Some(depth) => {
+            patches(source, shape, shape, Window::new(&vec![1; shape.len() - 2]))
+        }
+        _ => None,
     }
 }
 

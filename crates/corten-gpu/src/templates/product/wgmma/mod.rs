@@ -37,16 +37,18 @@ pub struct Tiling {
 }
 
 pub(super) fn tilings(task: &Product, sizes: Sizes, context: &Context) -> Vec<Tiling> {
+    // So few rows only stream the weights, which all the warps of `mma` do sooner.
+    let is_streaming = sizes.rows <= 16 && matches!(task.b, Right::Packed(_));
+    if !context.target.has_wgmma() || sizes.depth == 0 || is_streaming {
+        return Vec::new();
+    }
     let is_forward = |feed: &Feed| {
         feed.map().is_none_or(|map| map.strides.iter().all(|stride| stride.evaluate(context.symbols) > 0))
     };
     let feeds = Feed::left(task, BAND).zip(Feed::right(task, BAND, 1));
-    let Some((_, right)) = feeds.filter(|(left, right)| is_forward(left) && is_forward(right)) else {
+    let Some((_, right)) = feeds.filter(|(left, right)| left.iter().chain([right]).all(is_forward)) else {
         return Vec::new();
     };
-    if !context.target.has_wgmma() || sizes.depth == 0 {
-        return Vec::new();
-    }
     let granule = if right.is_flat() { BAND } else { GROUP };
     let clusters = [(1, 1), (2, 1), (3, 1), (4, 1), (6, 1), (8, 1), (1, 2)];
     let mut tilings = Vec::new();

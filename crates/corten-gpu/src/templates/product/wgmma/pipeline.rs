@@ -8,12 +8,8 @@ use crate::lang::nvidia::{self, Barrier, Left, WARP};
 use crate::lang::{Array, Geometry, Val, Var, await_inputs, barrier, blocks, branch, in_order, index};
 use crate::lang::{prefetch_upcoming, repeat, started_as, target, thread, when};
 use crate::templates::position::Digit;
-use crate::templates::product::fragments::{Fragment, PACKED_DEPTH, total};
-use crate::templates::product::{Product, Right};
-
-const LEFT: usize = 0;
-const RIGHT: usize = 1;
-const BOTH: &[usize] = &[RIGHT, LEFT];
+use crate::templates::product::fragments::{Fragment, PACKED_DEPTH};
+use crate::templates::product::{Product, Right, total};
 
 /// A place in the ring, and how often the ring has been gone round.
 struct Cursor {
@@ -38,7 +34,8 @@ impl Cursor {
 struct Pipeline<'a> {
     task: &'a Product,
     tiling: &'a Tiling,
-    feeds: [Feed<'a>; 2],
+    /// That of the right operand, then those of the left.
+    feeds: Vec<Feed<'a>>,
     warp: Val,
     stages: usize,
     ring: Array,
@@ -116,28 +113,34 @@ impl Pipeline<'_> {
         self.sharer * (self.tiling.width / self.tiling.sharers)
     }
 
-    fn lines(&self, tile: Val) -> [Vec<Val>; 2] {
+    fn lines(&self, tile: Val) -> Vec<Vec<Val>> {
         let [batch, row, column] = self.corner(tile);
-        [self.feeds[LEFT].line(batch, row), self.feeds[RIGHT].line(batch, column + self.own_column())]
+        let right = self.feeds[0].line(batch, column + self.own_column());
+        [right].into_iter().chain(self.feeds[1..].iter().map(|feed| feed.line(batch, row))).collect()
     }
 
-    fn origins(&self, lines: &[Vec<Val>; 2], step: Val) -> [Origin; 2] {
-        [LEFT, RIGHT].map(|side| self.feeds[side].origin(&lines[side], self.first_step + step))
+    fn origins(&self, lines: &[Vec<Val>], step: Val) -> Vec<Origin> {
+        self.feeds.iter().zip(lines).map(|(feed, line)| feed.origin(line, self.first_step + step)).collect()
     }
 
-    /// Starts to fill some `sides` of a stage. The right one claims the stage, and must come first.
-    fn load(&self, stage: Val, origins: &[Origin; 2], sides: &[usize]) {
-        let (filled, (left, right)) = (self.filled(stage), self.stage(stage));
-        for &side in sides {
-            if side == RIGHT {
-                filled.arrive_expecting(self.tiling.stage_bytes());
-            }
-            self.feeds[side].load(filled, [left, right + self.own_column() * ROW_BYTES][side], &origins[side]);
-        }
+    /// Claims a stage, and starts to fill its right tile.
+    fn load_right(&self, stage: Val, origins: &[Origin]) {
+        self.filled(stage).arrive_expecting(self.tiling.stage_bytes());
+        self.feeds[0].load(self.filled(stage), self.stage(stage).1 + self.own_column() * ROW_BYTES, &origins[0]);
+    }
+
+    fn load_left(&self, stage: Val, origins: &[Origin]) {
+        let (filled, (left, _)) = (self.filled(stage), self.stage(stage));
+        self.feeds.iter().zip(origins).skip(1).for_each(|(feed, origin)| feed.load(filled, left, origin));
+    }
+
+    fn load(&self, stage: Val, origins: &[Origin]) {
+        self.load_right(stage, origins);
+        self.load_left(stage, origins);
     }
 
     /// Whether the block has a step with this number, counted through all of its tiles, and where that reads.
-    fn step(&self, number: Val) -> (Val, [Origin; 2]) {
+    fn step(&self, number: Val) -> (Val, Vec<Origin>) {
         let (turn, step) = number.div_rem(self.steps);
         let tile = self.first_tile + turn * self.tile_step;
         let is_first_of_slice = if self.tiling.slices > 1 { turn.equals(0) } else { Val::TRUE };
@@ -148,14 +151,16 @@ impl Pipeline<'_> {
     fn prime(&self) -> Val {
         self.feeds.iter().filter_map(Feed::map).for_each(|map| nvidia::prefetch_map(map.address()));
         let (lines, count) = (self.lines(self.first_tile), self.steps.min(self.stages));
-        let load = |sides: &[usize]| repeat(0, count, 1, |step| self.load(step, &self.origins(&lines, step), sides));
+        let each_step = |load: fn(&Self, Val, &[Origin])| {
+            repeat(0, count, 1, |step| load(self, step, &self.origins(&lines, step)));
+        };
         // Weights do not depend on the previous kernel, so they come while that ends.
         let has_weights = matches!(self.task.b, Right::Packed(_));
         if has_weights {
-            load(&[RIGHT]);
+            each_step(Self::load_right);
         }
         await_inputs();
-        load(if has_weights { &[LEFT] } else { BOTH });
+        each_step(if has_weights { Self::load_left } else { Self::load });
         count
     }
 
@@ -168,7 +173,7 @@ impl Pipeline<'_> {
             repeat(begin.get(), self.steps, 1, |step| {
                 let stage = cursor.stage.get();
                 self.emptied(stage).wait(cursor.parity.get() ^ 1);
-                self.load(stage, &self.origins(&lines, step), BOTH);
+                self.load(stage, &self.origins(&lines, step));
                 cursor.advance();
             });
             begin.set(0);
@@ -181,7 +186,7 @@ impl Pipeline<'_> {
     fn fill(&self) {
         repeat(self.prime(), self.stages, 1, |number| {
             let (exists, origins) = self.step(number);
-            when(exists, || self.load(number, &origins, BOTH));
+            when(exists, || self.load(number, &origins));
         });
         prefetch_upcoming();
     }
@@ -197,16 +202,22 @@ impl Pipeline<'_> {
         let Some((next_exists, origins)) = next else { return };
         when(exists & next_exists & self.warp.equals(0), || {
             self.emptied(stage).wait(number / self.stages % 2);
-            when(nvidia::elect(), || self.load(stage, &origins, BOTH));
+            when(nvidia::elect(), || self.load(stage, &origins));
             nvidia::sync_warp();
         });
     }
 
+    /// The first of the rows in a tile that this group multiplies.
+    fn first_row(&self) -> Val {
+        if self.tiling.groups > 1 { self.warp / 4 * (self.tiling.bands * BAND) } else { index(0) }
+    }
+
     /// Multiplies the stages from the block's step number `start` on.
-    fn multiply(&self, sums: &[Vec<Var>], first_row: Val, start: Val) {
+    fn multiply(&self, sums: &[Vec<Var>], start: Val) {
         let half = self.task.half.expect("the tiling was offered");
         let depth = self.task.depth.as_fixed().map_or(PACKED_DEPTH, |depth| PACKED_DEPTH.min(depth as usize));
         let (cursor, previous) = (Cursor::at(start, self.stages), Var::new(index(0)));
+        let (right_feed, left_feed, first_row) = (&self.feeds[0], &self.feeds[1], self.first_row());
         repeat(0, self.steps, 1, |step| {
             let (stage, is_later) = (cursor.stage.get(), index(0).below(step));
             let (left, right) = self.stage(stage);
@@ -215,8 +226,8 @@ impl Pipeline<'_> {
                 for along in (0..depth).step_by(16) {
                     let accumulate = if along == 0 { is_later } else { Val::TRUE };
                     for (band, sums) in sums.iter().enumerate() {
-                        let left = self.feeds[LEFT].tile(left + (first_row + band * BAND) * ROW_BYTES, along);
-                        nvidia::wgmma(half, sums, Left::At(left), self.feeds[RIGHT].tile(right, along), accumulate);
+                        let left = left_feed.tile(left + (first_row + band * BAND) * ROW_BYTES, along);
+                        nvidia::wgmma(half, sums, Left::At(left), right_feed.tile(right, along), accumulate);
                     }
                 }
             });
@@ -227,38 +238,41 @@ impl Pipeline<'_> {
         self.release(start + self.steps - 1, Val::TRUE, previous.get(), 0);
     }
 
+    /// Multiplies and writes a tile, after so many are `done`.
+    fn compute(&self, tile: Val, done: Val) {
+        let (Tiling { bands, width, slices, sharers, .. }, [batch, row, column]) = (*self.tiling, self.corner(tile));
+        let fragment = Fragment {
+            task: self.task,
+            batch: Digit::new(batch, &self.task.batch),
+            corner: [row + self.first_row() + self.warp % 4 * 16, column],
+            tile: [self.tiling.height() * sharers, width],
+            band_step: BAND,
+            is_interleaved: matches!(self.task.b, Right::Packed(_)),
+            sums: (0..bands).map(|_| (0..width / 2).map(|_| Var::unset(DType::F32)).collect()).collect(),
+        };
+        let own: Vec<Val> = (0..fragment.vectors()).step_by(slices).map(|first| self.slice + first).collect();
+        let batch = self.tiling.batch(self.task);
+        fragment.prefetch(own.iter().take(batch));
+        self.multiply(&fragment.sums, done * self.steps);
+        let joined = (slices > 1).then(|| self.exchange(&fragment));
+        for (number, &vector) in own.iter().enumerate() {
+            if number % batch == 0 {
+                fragment.prefetch(own[number..].iter().take(batch));
+            }
+            let values = joined.as_ref().map_or_else(|| fragment.values(number).to_vec(), |all| all[number].clone());
+            fragment.write(vector, &values);
+        }
+    }
+
     fn consume(&self) {
-        let Tiling { groups, bands, width, slices, sharers, .. } = *self.tiling;
-        let first_row = if groups > 1 { self.warp / 4 * (bands * BAND) } else { index(0) };
         let count = Var::new(index(0));
         await_inputs();
         self.each_tile(|tile| {
-            let ([batch, row, column], done) = (self.corner(tile), count.get());
-            let fragment = Fragment {
-                task: self.task,
-                batch: Digit::new(batch, &self.task.batch),
-                corner: [row + first_row + self.warp % 4 * 16, column],
-                tile: [self.tiling.height() * sharers, width],
-                band_step: BAND,
-                is_interleaved: matches!(self.task.b, Right::Packed(_)),
-                sums: (0..bands).map(|_| (0..width / 2).map(|_| Var::unset(DType::F32)).collect()).collect(),
-            };
-            let own: Vec<Val> = (0..fragment.vectors()).step_by(slices).map(|first| self.slice + first).collect();
-            let batch = self.tiling.batch(self.task);
-            own.iter().take(batch).for_each(|&vector| fragment.prefetch(vector));
-            self.multiply(&fragment.sums, first_row, done * self.steps);
-            let joined = (slices > 1).then(|| self.exchange(&fragment));
-            for (number, &vector) in own.iter().enumerate() {
-                if number % batch == 0 {
-                    own[number..].iter().take(batch).for_each(|&vector| fragment.prefetch(vector));
-                }
-                let values =
-                    joined.as_ref().map_or_else(|| fragment.values(number).to_vec(), |all| all[number].clone());
-                fragment.write(vector, &values);
-            }
+            let done = count.get();
+            self.compute(tile, done);
             count.set(done + 1);
         });
-        if sharers > 1 {
+        if self.tiling.sharers > 1 {
             when(self.warp.equals(0), || self.await_emptied(count.get() * self.steps));
         }
     }
@@ -296,11 +310,12 @@ pub fn trace(task: &Product, tiling: &Tiling) -> Geometry {
     let first_step = slice * &steps;
     // Past an open depth, the copy engine gives zeros.
     let ends_early = all_steps.as_fixed().is_some() && &steps * slices != all_steps;
-    let feeds = [Feed::left(task, tiling.height()), Feed::right(task, tiling.width, sharers)];
+    let feeds = Feed::right(task, tiling.width, sharers).zip(Feed::left(task, tiling.height()));
+    let (right, left) = feeds.expect("the tiling was offered");
     let pipeline = Pipeline {
         task,
         tiling,
-        feeds: feeds.map(|feed| feed.expect("the tiling was offered")),
+        feeds: [right].into_iter().chain(left).collect(),
         warp: nvidia::warp(),
         stages,
         ring: Array::shared(DType::U8, stages * tiling.stage_bytes()),
