@@ -149,3 +149,64 @@ def test_what_would_change_results_is_refused(ours):
     assert b"cuda:99" in ours.refusal("SessionOptionsAppendExecutionProvider_CUDA", options, byref(c_int(99)))[1]
     assert b"host" in ours.refusal("CreateTensorWithDataAsOrtValue", card, 64, 4, None, 0, 1, byref(c_void_p()))[1]
     assert ours.refusal("SessionGetInputCount", None, byref(c_size_t()))[0] == INVALID_ARGUMENT
+
+
+def test_run_options_are_read_back(api):
+    options = api.get("CreateRunOptions")
+    api.call("RunOptionsSetRunTag", options, b"tag")
+    api.call("RunOptionsSetRunLogSeverityLevel", options, 3)
+    api.call("RunOptionsSetRunLogVerbosityLevel", options, 1)
+    api.call("AddRunConfigEntry", options, b"key", b"value")
+    levels = [api.get(f"RunOptionsGetRunLog{name}Level", options, kind=c_int) for name in ["Severity", "Verbosity"]]
+    entries = [api.raw("GetRunConfigEntry", c_char_p, options, key) for key in [b"key", b"other"]]
+    assert (api.get("RunOptionsGetRunTag", options, kind=c_char_p), levels, entries) == (
+        b"tag",
+        [3, 1],
+        [b"value", None],
+    )
+
+
+def test_memory_is_described_and_allocated(api):
+    first, same, other = (api.get("CreateCpuMemoryInfo", 0, kind) for kind in [0, 0, -1])
+    assert [api.get("CompareMemoryInfo", first, second, kind=c_int) for second in [same, other]] == [0, -1]
+    assert [api.get(f"MemoryInfoGet{name}", other, kind=c_int) for name in ["MemType", "Type"]] == [-1, 0]
+    allocator = api.get("GetAllocatorWithDefaultOptions")
+    start = api.get("AllocatorAlloc", allocator, 100)
+    assert start
+    api.call("AllocatorFree", allocator, start)
+
+
+def test_the_cpu_is_the_last_provider(api):
+    names = POINTER(c_char_p)()
+    count = api.get("GetAvailableProviders", byref(names), kind=c_int)
+    assert names[count - 1] == b"CPUExecutionProvider"
+    api.call("ReleaseAvailableProviders", names, count)
+
+
+def test_cloned_options_keep_their_entries(api):
+    options = api.get("CreateSessionOptions")
+    api.call("AddSessionConfigEntry", options, b"key", b"value")
+    assert api.get("HasSessionConfigEntry", api.get("CloneSessionOptions", options), b"key", kind=c_int) == 1
+
+
+def test_a_value_is_dense_and_present(api):
+    value = api.lend(np.zeros(3, np.float32))
+    assert [api.get(name, value, kind=c_int) for name in ["IsSparseTensor", "HasValue"]] == [0, 1]
+    assert api.raw("TensorTypeAndShape_HasShape", ctypes.c_bool, api.get("GetTensorTypeAndShape", value))
+    assert api.get("SessionGetOverridableInitializerCount", api.session(), kind=c_size_t) == 0
+
+
+def test_a_binding_is_cleared(api):
+    binding, allocator = api.get("CreateIoBinding", api.session()), api.get("GetAllocatorWithDefaultOptions")
+    api.call("BindOutputToDevice", binding, b"add", api.get("CreateCpuMemoryInfo", 0, 0))
+    for name in ["ClearBoundInputs", "ClearBoundOutputs"]:
+        api.raw(name, None, binding)
+    assert api.get("GetBoundOutputNames", binding, allocator, byref(c_void_p()), byref(c_void_p()), kind=c_size_t) == 0
+
+
+def test_the_cuda_providers_card_is_chosen_by_name(ours):
+    cuda, keys = ours.get("CreateCUDAProviderOptions"), (c_char_p * 1)(b"device_id")
+    assert b"not a number" in ours.refusal("UpdateCUDAProviderOptions", cuda, keys, (c_char_p * 1)(b"x"), 1)[1]
+    ours.call("UpdateCUDAProviderOptions", cuda, keys, (c_char_p * 1)(b"99"), 1)
+    options = ours.get("CreateSessionOptions")
+    assert b"cuda:99" in ours.refusal("SessionOptionsAppendExecutionProvider_CUDA_V2", options, cuda)[1]

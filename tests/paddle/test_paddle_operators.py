@@ -1,4 +1,4 @@
-"""Against Paddle itself, which is too large for CI.
+"""Against Paddle itself.
 
 CORTEN_PADDLE2_PYTHON and CORTEN_PADDLE3_PYTHON name interpreters that have it. Each writes its own format.
 """
