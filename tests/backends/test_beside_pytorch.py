@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import LAYERS
+from cases import LAYERS, encoder
 from nets import BACKENDS, Net, assert_alike, build, check, on_each_gpu
 
 import corten
@@ -45,6 +45,18 @@ def test_results_stay_on_the_card_and_belong_to_the_caller(precision):
         assert (result.shape, result.dtype, result.__dlpack_device__()) == ((300, 520), np.float32, (2, 0))
         assert_alike(on_host(results), reference.run(call), precision)
         np.testing.assert_array_equal(result.numpy(), *on_host(results).values())
+
+
+def test_a_run_that_returns_before_it_ends_still_reports_its_own_bad_index():
+    model, feeds = build(encoder)
+    loaded, reference = corten.load(model, "cuda"), corten.load(model, "reference")
+    calls, kept = [{"input0": (feeds["input0"] + shift) % 50} for shift in range(5)], []
+    for call in calls:
+        kept.append(loaded.run(on_card(call)))
+        with pytest.raises(corten.InputError, match="index 77 is outside"):
+            loaded.run(on_card({"input0": np.full_like(call["input0"], 77)}))
+    for results, call in zip(kept, calls, strict=True):
+        assert_alike(on_host(results), reference.run(call))
 
 
 def test_strided_and_misaligned_inputs():

@@ -176,6 +176,12 @@ impl Owned {
         }
     }
 
+    pub fn event(card: Card) -> Result<Self> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the functions are a pair.
+        unsafe { Self::new(card, |event| sys::cuEventCreate(event, flags), |event| sys::cuEventDestroy_v2(event as _)) }
+    }
+
     /// With `is_ordered`, its work waits for that of the default stream, and the other way round.
     pub fn stream(card: Card, is_ordered: bool) -> Result<Self> {
         // SAFETY: the functions are a pair.

@@ -12,7 +12,10 @@ use super::{Cuda, Function, address, tensor_map};
 use crate::device::{Argument, Fault, Launch, Location, Place, Sequence, own};
 use crate::print::ptx::PREFETCH_BYTES;
 
-/// The launches as a graph, and the addresses of the ports with which it runs.
+/// If only so many launches at the start check indices, as an embedding's do, a run waits for those alone.
+const LONGEST_HEAD: usize = 8;
+
+/// The launches after the head as a graph, and the addresses of the ports with which it runs.
 struct Graph {
     executable: Owned,
     _definition: Owned,
@@ -24,7 +27,10 @@ pub struct Replay {
     cuda: Arc<Cuda>,
     overlaps: bool,
     launches: Vec<Launch>,
-    /// Each launch that touches a port, and that port.
+    /// How many launches come before the graph, and an event that follows them.
+    head: usize,
+    checked: Owned,
+    /// Each launch of the graph that touches a port, and that port.
     port_users: Vec<(usize, usize)>,
     /// Pinned, if a launch can fault.
     fault: Option<Owned>,
@@ -48,10 +54,14 @@ impl Replay {
             };
             launch.arguments.iter().filter_map(port).collect::<Vec<_>>()
         };
+        let checking = launches.iter().rposition(Launch::can_fault).map(|last| last + 1);
+        let head = checking.filter(|&count| count <= LONGEST_HEAD).unwrap_or(0);
         Ok(Self {
+            head,
+            checked: Owned::event(cuda.card)?,
             // Older drivers cannot keep the overlap in a graph.
             overlaps: cuda.target.overlaps_kernels() && cuda.driver_version >= 12_030,
-            port_users: launches.iter().enumerate().flat_map(ports).collect(),
+            port_users: launches[head..].iter().enumerate().flat_map(ports).collect(),
             fault: launches.iter().any(Launch::can_fault).then(|| Owned::pinned_memory(cuda.card, 16)).transpose()?,
             launches,
             cuda,
@@ -114,9 +124,14 @@ impl Replay {
         })
     }
 
-    /// With `clocks`, each launch notes in the next word there when it ends. The first runs twice, to start the clock.
-    fn capture(&self, ports: &[Place], clocks: Option<u64>) -> Result<Graph> {
-        let (stream, opening) = (Owned::stream(self.cuda.card, false)?, clocks.and(self.launches.first()));
+    /// With `clocks`, each launch notes in the next word there when it ends.
+    fn capture<'a>(
+        &self,
+        launches: impl Iterator<Item = &'a Launch>,
+        ports: &[Place],
+        clocks: Option<u64>,
+    ) -> Result<Graph> {
+        let stream = Owned::stream(self.cuda.card, false)?;
         let record = |(number, launch): (usize, &Launch)| {
             let clock = clocks.map_or(0, |clocks| clocks + 8 * number as u64);
             self.enqueue(launch, stream.pointer(), ports, self.overlaps && number > 0, clock)?;
@@ -128,7 +143,7 @@ impl Replay {
                 stream.pointer(),
                 sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
             ))?;
-            let nodes: Result<Vec<usize>> = opening.into_iter().chain(&self.launches).enumerate().map(record).collect();
+            let nodes: Result<Vec<usize>> = launches.enumerate().map(record).collect();
             let definition = Owned::new(
                 self.cuda.card,
                 |graph| sys::cuStreamEndCapture(stream.pointer(), graph),
@@ -147,7 +162,8 @@ impl Replay {
         let moved = self.port_users.iter().filter(|&&(_, port)| graph.ports[port] != address(&ports[port]));
         let mut stale: Vec<usize> = moved.map(|&(number, _)| number).collect();
         stale.dedup();
-        for (launch, node) in stale.into_iter().map(|number| (&self.launches[number], graph.nodes[number])) {
+        for (launch, node) in stale.into_iter().map(|number| (&self.launches[self.head + number], graph.nodes[number]))
+        {
             let mut parameters = self.parameters(launch, ports, 0)?;
             let mut pointers = pointers(&mut parameters);
             // SAFETY: the node is this graph's, and gets parameters like those that it has.
@@ -160,6 +176,28 @@ impl Replay {
         }
         graph.ports.iter_mut().zip(ports).for_each(|(known, port)| *known = address(port));
         Ok(())
+    }
+
+    fn enqueue_all(&self, launches: &[Launch], stream: sys::CUstream, ports: &[Place]) -> Result<()> {
+        launches.iter().try_for_each(|launch| self.enqueue(launch, stream, ports, self.overlaps, 0))
+    }
+
+    fn start_all(&mut self, stream: sys::CUstream, ports: &[Place]) -> Result<()> {
+        let (head, rest) = self.launches.split_at(self.head);
+        if !head.is_empty() {
+            self.enqueue_all(head, stream, ports)?;
+            // SAFETY: the event is this sequence's, and the stream is null or its device's.
+            check(unsafe { sys::cuEventRecord(self.checked.pointer(), stream) })?;
+        }
+        // Sizes that come only once, as when a cache grows, are not worth a graph, and nor are a few launches.
+        if !mem::replace(&mut self.has_run, true) || rest.len() <= 2 {
+            return self.enqueue_all(rest, stream, ports);
+        }
+        let mut graph = self.graph.take().map_or_else(|| self.capture(rest.iter(), ports, None), Ok)?;
+        self.redirect(&mut graph, ports)?;
+        let started = self.start(&graph, stream);
+        self.graph = Some(graph);
+        started
     }
 
     fn start(&self, graph: &Graph, stream: sys::CUstream) -> Result<()> {
@@ -202,29 +240,21 @@ fn pointers(parameters: &mut [Parameter]) -> Vec<*mut c_void> {
 
 impl Sequence for Replay {
     fn run(&mut self, ports: &[Place], may_detach: bool) -> Result<Option<Fault>> {
-        let (card, detaches) = (self.cuda.card, may_detach && self.fault.is_none());
+        let (card, detaches) = (self.cuda.card, may_detach && (self.fault.is_none() || self.head > 0));
         let stream = if may_detach { ptr::null_mut() } else { self.cuda.stream.pointer() };
         self.is_detached |= detaches;
         card.enter(|| {
-            // Sizes that come only once, as when a cache grows, are not worth a graph, and nor are a few launches.
-            let started = if mem::replace(&mut self.has_run, true) && self.launches.len() > 2 {
-                let mut graph = self.graph.take().map_or_else(|| self.capture(ports, None), Ok)?;
-                self.redirect(&mut graph, ports)?;
-                let started = self.start(&graph, stream);
-                self.graph = Some(graph);
-                started
-            } else {
-                self.launches.iter().try_for_each(|launch| self.enqueue(launch, stream, ports, self.overlaps, 0))
+            let started = self.start_all(stream, ports);
+            let waited = match self.head {
+                _ if !detaches || started.is_err() => synchronize(stream),
+                0 => Ok(()),
+                // SAFETY: the event is this sequence's.
+                _ => check(unsafe { sys::cuEventSynchronize(self.checked.pointer()) }),
             };
-            if detaches {
-                return started.map(|()| None);
-            }
-            synchronize(stream).and(started)?;
             // SAFETY: these are the four pinned words, which no kernel is writing any more.
-            Ok(self
-                .fault
-                .as_ref()
-                .and_then(|fault| Fault::read(unsafe { fault.pointer::<[u32; 4]>().replace([0; 4]) })))
+            let take = |fault: &Owned| Fault::read(unsafe { fault.pointer::<[u32; 4]>().replace([0; 4]) });
+            let fault = waited.map(|()| self.fault.as_ref().and_then(take));
+            started.and(fault)
         })
     }
 
@@ -241,7 +271,8 @@ impl Sequence for Replay {
             // Kernels only raise the clocks, so what the memory held before would win.
             // SAFETY: the memory has this many bytes, and the graph's stream waits for the default one.
             check(unsafe { sys::cuMemsetD8_v2(on_card.handle, 0, 8 * clocks.len()) })?;
-            let graph = self.capture(ports, Some(on_card.handle))?;
+            // The first launch runs twice, to start the clock.
+            let graph = self.capture(self.launches[..1].iter().chain(&self.launches), ports, Some(on_card.handle))?;
             for _ in 0..SAMPLES {
                 self.start(&graph, self.cuda.stream.pointer())?;
                 // SAFETY: both ranges have the same words, and the default stream waits for this one.
