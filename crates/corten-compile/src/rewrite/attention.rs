@@ -1,6 +1,6 @@
 //! Finds `softmax(scale * q·kᵀ + bias)·v`, wherever the exporter put the scale, the masks and the reshapes.
 
-use corten_ir::{Binary, Dim, Graph, Layout, Op, Result, Term, Unary, Value};
+use corten_ir::{Binary, Dim, Graph, Layout, Op, Result, Scalar, Term, Unary, Value};
 
 use super::matching::{Operand, scaled, single, tensors, unary};
 
@@ -132,7 +132,11 @@ fn unscaled(graph: &mut Graph, value: Value) -> Result<(Value, f64)> {
 
 fn is_all_zero(graph: &Graph, bias: Value) -> bool {
     let root = graph.root(bias);
-    graph[root].is_constant && graph.fold(root).is_ok_and(|tensor| tensor.scalars().all(|element| !element.is_true()))
+    // Folding is slow, and nearly every bias has something where the first query meets the last key.
+    let corner = graph.fixed_shape(root).and_then(|shape| shape.last()?.checked_sub(1)).unwrap_or(0);
+    graph[root].is_constant
+        && !graph.element(root, corner).is_some_and(Scalar::is_true)
+        && graph.fold(root).is_ok_and(|tensor| tensor.scalars().all(|element| !element.is_true()))
 }
 
 /// Undoes the repetition of key and value heads by which exporters write grouped-query attention.

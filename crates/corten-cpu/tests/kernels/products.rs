@@ -68,6 +68,34 @@ fn padded_convolution_of_many_channels_copies_nothing() {
 }
 
 #[test]
+fn taps_that_never_reach_the_image_are_dropped() {
+    let steps = check(40, Tolerance::Overall(5e-5), |case| {
+        let (mut window, groups) = (window(case, 2, &[3, 5]), case.pick(&[1, 1, 8]));
+        window.before = dims(&[0, 1].map(|axis| window.span(axis) / 2 + case.pick(&[0, 0, 1])));
+        window.after = dims(&[0, 1].map(|axis| window.span(axis) / 2 + case.pick(&[0, 0, 2])));
+        let shape = dims(&[2, case.pick(&[1, 1, 2]), case.pick(&[1, 2, 7]), 8]);
+        let (x, weights) = (case.input(&shape), case.weights(&[window.kernel[0], window.kernel[1], 8 / groups, 16])?);
+        let result = case.graph.conv(x, weights, window, groups)?;
+        case.epilogue(result)
+    });
+    assert_reached(&steps, &["conv [1, "]);
+}
+
+#[test]
+fn widely_dilated_convolution_is_a_sum_over_taps() {
+    let steps = check(12, Tolerance::Overall(5e-5), |case| {
+        let gaps = [(); 2].map(|()| case.pick(&[4, 5, 9]));
+        let (before, after) = (dims(&gaps.map(|gap| gap + case.pick(&[0, 0, 1]))), dims(&gaps));
+        let window = Window { dilations: gaps.into(), before, after, ..Window::new(&[3, 3]) };
+        let shape = [case.pick(&[1, 2]).into(), case.size(4, 1), case.size(5, 1), 200.into()];
+        let (x, weights) = (case.input(&shape), case.weights(&[3, 3, 200, 20])?);
+        let result = case.graph.conv(x, weights, window, 1)?;
+        case.epilogue(result)
+    });
+    assert_reached(&steps, &["conv [1, 1]"]);
+}
+
+#[test]
 fn convolution_with_few_filters() {
     let steps = check(20, Tolerance::Overall(2e-5), |case| {
         let (window, filters) = (window(case, 1, &[3, 7]), case.pick(&[1, 2, 3]));

@@ -51,6 +51,27 @@ impl Graph {
         Ok(known[&value].clone())
     }
 
+    /// One element of a constant, by its row-major `position`, if a few steps find it. Maps and views are not folded.
+    pub fn element(&self, value: Value, position: usize) -> Option<Scalar> {
+        self.element_within(value, position, &mut 64)
+    }
+
+    fn element_within(&self, value: Value, position: usize, steps: &mut usize) -> Option<Scalar> {
+        let node = Some(&self[value]).filter(|node| node.is_constant && position < self.count(value).value as usize)?;
+        *steps = steps.checked_sub(1)?;
+        match &node.op {
+            Op::View(layout) => {
+                self.element_within(node.inputs[0], layout.evaluate(&[]).position(position) as usize, steps)
+            }
+            Op::Map(expr) => {
+                let inputs = node.inputs.iter().map(|&input| self.element_within(input, position, steps));
+                let inputs: Vec<Scalar> = inputs.collect::<Option<_>>()?;
+                Some(reference::evaluate_expr(expr, &mut Vec::new(), |number| inputs[number]))
+            }
+            _ => Some(self.fold(value).ok()?.get(position)),
+        }
+    }
+
     /// Counts the folding of `value` against [`limits::FOLDED_BYTES`], for a backend that does it by other means.
     ///
     /// Each large weight raises the limit in proportion to its size, so only a small file can reach it.
@@ -131,6 +152,17 @@ impl Graph {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_element_is_what_folding_gives() {
+        let mut graph = Graph::default();
+        let row = graph.iota(100).unwrap();
+        let column = graph.unsqueeze(row, 1).unwrap();
+        let table = graph.compute(row * 3 - column * column).and_then(|table| graph.move_axis(table, 0, 1)).unwrap();
+        let whole = graph.fold(table).unwrap();
+        assert!((0..10_000).step_by(37).all(|position| graph.element(table, position) == Some(whole.get(position))));
+        assert_eq!(graph.element(table, 10_000), None);
+    }
 
     #[test]
     fn a_constant_counts_once_however_often_it_is_folded() {

@@ -1,5 +1,7 @@
 //! Recasts convolutions that suit no kernel as ones that do.
 
+mod padding;
+
 use corten_compile::{optimize, rewrite};
 use corten_ir::{DType, Dim, Graph, Layout, Math, Op, PadMode, Result, Tensor, Value, Window, dims};
 
@@ -9,20 +11,28 @@ use crate::simd::Simd;
 pub(crate) fn recast_convolutions<S: Simd>(graph: &Graph) -> Result<Graph> {
     let mut is_changed = false;
     let recast = rewrite(graph, |graph, _, value| {
-        let Op::Conv { window, groups } = &graph[value].op else { return Ok(value) };
-        let (window, groups) = (window.clone(), *groups);
-        let recast = match groups {
-            _ if graph.dtype(value) != DType::F32 || !graph[graph[value].inputs[1]].is_constant => None,
-            1 => spread(graph, value, &window, S::LANES)?
-                .map_or_else(|| stack_planes::<S>(graph, value, &window), |wide| Ok(Some(wide)))?,
-            _ => repeat_channels(graph, value, window.clone(), groups)?
-                .map_or_else(|| merge_groups(graph, value, window, groups, S::LANES), |deep| Ok(Some(deep)))?,
-        };
-        is_changed |= recast.is_some();
-        Ok(recast.unwrap_or(value))
+        let node = &graph[value];
+        if !(matches!(node.op, Op::Conv { .. }) && node.ty.dtype == DType::F32 && graph[node.inputs[1]].is_constant) {
+            return Ok(value);
+        }
+        let trimmed = padding::trim_window(graph, value)?.unwrap_or(value);
+        let recast = recast::<S>(graph, trimmed)?.unwrap_or(trimmed);
+        is_changed |= recast != value;
+        Ok(recast)
     })?;
     // The new reshapes stand between each convolution and its epilogue until they have sunk.
     if is_changed { optimize(recast) } else { Ok(recast) }
+}
+
+fn recast<S: Simd>(graph: &mut Graph, conv: Value) -> Result<Option<Value>> {
+    let Op::Conv { window, groups } = graph[conv].op.clone() else { return Ok(None) };
+    Ok(match groups {
+        1 if let Some(wide) = spread(graph, conv, &window, S::LANES)? => Some(wide),
+        1 if let Some(sum) = padding::split_taps(graph, conv, &window)? => Some(sum),
+        1 => stack_planes::<S>(graph, conv, &window)?,
+        _ if let Some(deep) = repeat_channels(graph, conv, window.clone(), groups)? => Some(deep),
+        _ => merge_groups(graph, conv, window, groups, S::LANES)?,
+    })
 }
 
 /// A depthwise convolution with several filters per channel, as one with a copy of the channel for each.
