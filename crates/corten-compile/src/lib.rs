@@ -23,8 +23,8 @@ pub use partition::{extract, is_free};
 pub use plan::{Account, Diverged, Plan, PlannedStep};
 pub use reference::Reference;
 pub use rewrite::{
-    memory_order, merge_siblings, one_entry, optimize, rewrite, split_strided_norms, unreshaped, use_integers,
-    widen_halves,
+    drop_unread_rows, memory_order, merge_siblings, one_entry, optimize, repeated_constant, rewrite,
+    split_strided_norms, unreshaped, use_integers, widen_halves,
 };
 pub use spares::Spares;
 pub use steps::StepList;

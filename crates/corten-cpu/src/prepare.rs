@@ -1,6 +1,6 @@
 //! Rewrites nodes into the forms that the kernels take.
 
-use corten_compile::{rewrite, split_strided_norms};
+use corten_compile::{drop_unread_rows, rewrite, split_strided_norms};
 use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
 
 use crate::kernels::{Method, method, pads_itself};
@@ -13,7 +13,8 @@ const SPLIT_NORM: i64 = 48 << 10;
 
 pub(crate) fn prepare<S: Simd>(simd: S, graph: &Graph) -> Result<Graph> {
     let split = split_strided_norms(graph, SPLIT_NORM)?;
-    rewrite(&recast_convolutions::<S>(split.as_ref().unwrap_or(graph))?, |graph, _, value| {
+    let graph = recast_convolutions::<S>(split.as_ref().unwrap_or(graph))?;
+    rewrite(&drop_unread_rows(&graph)?.unwrap_or(graph), |graph, _, value| {
         match graph[value].op {
             _ if graph[value].is_constant => return Ok(value),
             Op::View(_) => return Ok(value),
@@ -103,7 +104,7 @@ fn gate_the_weights(graph: &mut Graph, conv: Value) -> Result<Option<Value>> {
 /// Pools the first of more than two spatial axes on its own, with the others taken as channels.
 fn pool_in_planes(graph: &mut Graph, reduction: Reduction, image: Value, window: Window) -> Result<Value> {
     if window.kernel.len() <= 2 {
-        return graph.pool(reduction, image, window);
+        return pool_by_axes(graph, reduction, image, window);
     }
     let shape = graph.shape(image).to_vec();
     let slices = graph.reshape(image, &[&[&shape[0] * &shape[1]], &shape[2..]].concat())?;
@@ -113,6 +114,19 @@ fn pool_in_planes(graph: &mut Graph, reduction: Reduction, image: Value, window:
     let pooled = graph.pool(reduction, line, window.axes(0..1))?;
     let shape = [&graph.shape(pooled)[..2], &slice].concat();
     graph.reshape(pooled, &shape)
+}
+
+/// Large windows that overlap share most of their work if the rows are pooled first, and then the columns.
+fn pool_by_axes(graph: &mut Graph, reduction: Reduction, image: Value, window: Window) -> Result<Value> {
+    let is_large = matches!(window.kernel[..], [rows, columns] if rows * columns >= 2 * (rows + columns) + 8);
+    if !(is_large && window.strides == [1, 1] && window.is_padded() && graph.dtype(image) == DType::F32) {
+        return graph.pool(reduction, image, window);
+    }
+    (0..2).try_fold(image, |image, other| {
+        let mut line = window.clone();
+        (line.kernel[other], line.before[other], line.after[other]) = (1, Dim::ZERO, Dim::ZERO);
+        graph.pool(reduction, image, line)
+    })
 }
 
 /// Pads one axis to `size` with slices of `x` itself.

@@ -1,6 +1,6 @@
 //! Small questions about a node, from which patterns are put together.
 
-use corten_ir::{Binary, Expr, Graph, Op, Term, Unary, Value};
+use corten_ir::{Binary, Expr, Graph, Layout, Op, Term, Unary, Value};
 
 /// What a map's term reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,4 +87,13 @@ pub fn unreshaped(graph: &Graph, mut value: Value) -> Value {
         value = root;
     }
     value
+}
+
+/// If `value` is a constant of rank `rank`, repeated along any axes before those: its root, and its layout.
+pub fn repeated_constant(graph: &Graph, value: Value, rank: usize) -> Option<(Value, Layout)> {
+    let (root, Layout { shape, strides, offset }) = graph.viewed(value);
+    let outer = shape.len() - rank;
+    let is_fixed = shape[outer..].iter().chain(&strides).chain([&offset]).all(|dim| dim.as_fixed().is_some());
+    let fits = graph[root].is_constant && is_fixed && strides[..outer].iter().all(|stride| stride.is(0));
+    fits.then(|| (root, Layout { shape: shape[outer..].to_vec(), strides: strides[outer..].to_vec(), offset }))
 }

@@ -12,6 +12,7 @@ mod simplify;
 mod sink;
 mod strided_norms;
 mod uniform;
+mod unread_rows;
 mod widen;
 mod windows;
 
@@ -20,11 +21,12 @@ use std::borrow::Borrow;
 use corten_ir::{Graph, Result, Value};
 
 pub use self::entries::one_entry;
-pub use self::matching::unreshaped;
+pub use self::matching::{repeated_constant, unreshaped};
 pub use self::quantized::use_integers;
 pub use self::siblings::merge_siblings;
 pub use self::sink::memory_order;
 pub use self::strided_norms::split_strided_norms;
+pub use self::unread_rows::drop_unread_rows;
 pub use self::widen::widen_halves;
 
 /// Turns a graph as an importer built it into the form that backends expect.

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use corten_ir::{Dim, Fingerprint, Graph, Layout, Op, Result, Value};
+use corten_ir::{Dim, Fingerprint, Graph, Op, Result, Value};
 
-use super::rewrite;
+use super::{repeated_constant, rewrite};
 use crate::Uses;
 use crate::partition::ancestry;
 
@@ -54,29 +54,19 @@ pub fn merge_siblings(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// The constant that `value` repeats along all but its last `rank` axes.
-fn repeated(graph: &Graph, value: Value, rank: usize) -> Option<(Value, Layout)> {
-    let (root, Layout { shape, strides, offset }) = graph.viewed(value);
-    let outer = shape.len() - rank;
-    let is_fixed = |dims: &[Dim]| dims.iter().chain([&offset]).all(|dim| dim.as_fixed().is_some());
-    let fits =
-        graph[root].is_constant && strides[..outer].iter().all(|stride| stride.is(0)) && is_fixed(&shape[outer..]);
-    fits.then(|| (root, Layout::new(shape[outer..].to_vec(), strides[outer..].to_vec(), offset.clone())))
-}
-
 /// What siblings have in common: the left operand, and an epilogue that differs only in constants for each column.
 fn family(graph: &Graph, Sibling { product, end }: Sibling) -> Option<Fingerprint> {
     let (Op::MatMul, &[left, weights]) = (&graph[product].op, &graph[product].inputs[..]) else { return None };
-    repeated(graph, weights, 2)?;
+    repeated_constant(graph, weights, 2)?;
     let operands = if end == product { &[][..] } else { &graph[end].inputs };
-    let fits = operands.iter().all(|&operand| operand == product || repeated(graph, operand, 1).is_some());
+    let fits = operands.iter().all(|&operand| operand == product || repeated_constant(graph, operand, 1).is_some());
     fits.then(|| Fingerprint::of(&(left, &graph[end].op, operands.iter().position(|&operand| operand == product))))
 }
 
 fn merge(graph: &Graph, new: &mut Graph, family: &[Sibling], left: Value) -> Result<Value> {
     let joined = |new: &mut Graph, rank: usize, pick: &dyn Fn(&Sibling) -> Value| {
         let part = |sibling| {
-            let (root, layout) = repeated(graph, pick(sibling), rank).expect("the family was checked");
+            let (root, layout) = repeated_constant(graph, pick(sibling), rank).expect("the family was checked");
             import(graph, new, root).and_then(|root| new.view(root, layout))
         };
         let parts: Vec<Value> = family.iter().map(part).collect::<Result<_>>()?;

@@ -8,8 +8,10 @@ use super::sink::Sink;
 use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
-use crate::ptr::Ptr;
-use crate::simd::{Simd, Vector, math};
+use crate::ptr::{Ptr, Rows};
+use crate::simd::{MOST_LANES, Simd, Vector, math};
+
+const SHORT_ROW: usize = 32;
 
 pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, epilogue: Option<Value>) -> Result<()> {
     let graph = lowering.graph;
@@ -70,7 +72,12 @@ pub(super) unsafe fn exponentiate<S: Simd>(simd: S, from: Ptr<f32>, to: Ptr<f32>
             |_, _, x| x,
             S::V::max,
         );
-        let peak = simd.splat(peaks.to_array()[..S::LANES].iter().copied().fold(f32::NEG_INFINITY, f32::max));
+        // Each round leaves the larger of two halves in both.
+        let mut peak = peaks;
+        for _ in 0..S::LANES.ilog2() {
+            let (low, high) = peak.interleave(peak);
+            peak = low.max(high);
+        }
         let powers = fold(
             simd,
             (from, len),
@@ -87,6 +94,37 @@ pub(super) unsafe fn exponentiate<S: Simd>(simd: S, from: Ptr<f32>, to: Ptr<f32>
     }
 }
 
+/// Softmax of rows that are short and end inside a vector, where each would wait for the one before. A lane takes a row.
+///
+/// # Safety
+/// `rows` rows of `len` elements may be read from `from`, and written to `to`.
+#[inline(always)]
+unsafe fn softmax_across<S: Simd>(simd: S, from: Rows, to: Rows, rows: usize, len: usize) {
+    let mut columns = [[0.0; MOST_LANES]; SHORT_ROW];
+    let columns = &mut columns[..len];
+    for band in chunks(0..rows, S::LANES) {
+        let (mut peak, mut total) = (simd.splat(f32::NEG_INFINITY), simd.splat(0.0));
+        // SAFETY: the caller's promise, and each column has room for a vector.
+        unsafe {
+            for (at, column) in columns.iter_mut().enumerate() {
+                column.iter_mut().zip(band.clone()).for_each(|(x, row)| *x = from.at(row, at).read());
+            }
+            for column in columns.iter() {
+                peak = simd.load(Ptr::of(column)).max(peak);
+            }
+            for column in columns.iter_mut() {
+                let power = math::exp_negative(simd.load(Ptr::of(column)) - peak);
+                power.store(Ptr::of_mut(column));
+                total = total + power;
+            }
+            for (at, column) in columns.iter().enumerate() {
+                let shares = (simd.load(Ptr::of(column)) / total).to_array();
+                shares.into_iter().zip(band.clone()).for_each(|(share, row)| to.at(row, at).write(share));
+            }
+        }
+    }
+}
+
 /// Operands: the result and the input, both `[1, rows, columns]`, and the epilogue's.
 struct RowWise<S> {
     simd: S,
@@ -97,47 +135,60 @@ struct RowWise<S> {
 }
 
 impl<S: Simd> RowWise<S> {
+    /// What to subtract from a row, and what then to divide it by. For softmax, the row is the one written to `to`.
     #[inline(always)]
-    unsafe fn row(&self, mut from: Ptr<f32>, sink: &Sink, row: usize, len: usize) {
+    unsafe fn statistics(&self, from: Ptr<f32>, to: Ptr<f32>, len: usize) -> (f32, f32) {
         let (simd, add) = (self.simd, std::ops::Add::add);
         // SAFETY: the caller's promise.
         unsafe {
-            let (center, spread) = match self.norm {
-                Some((centered, epsilon)) => {
-                    let sum = if centered {
-                        fold(
-                            simd,
-                            (from, len),
-                            0.0,
-                            #[inline(always)]
-                            |_, _, x| x,
-                            add,
-                        )
-                        .sum()
-                    } else {
-                        0.0
-                    };
-                    let mean = simd.splat(sum / len as f32);
-                    let squares = fold(
-                        simd,
-                        (from, len),
-                        0.0,
-                        #[inline(always)]
-                        |_, _, x| (x - mean) * (x - mean),
-                        add,
-                    );
-                    (mean, (squares.sum() / len as f32 + epsilon).sqrt())
-                }
-                None => {
-                    let total = exponentiate(simd, from, sink.result.at(row, 0), len);
-                    from = sink.result.at(row, 0);
-                    (simd.splat(0.0), total)
-                }
+            let Some((centered, epsilon)) = self.norm else { return (0.0, exponentiate(simd, from, to, len)) };
+            let sum = if centered {
+                fold(
+                    simd,
+                    (from, len),
+                    0.0,
+                    #[inline(always)]
+                    |_, _, x| x,
+                    add,
+                )
+                .sum()
+            } else {
+                0.0
             };
-            let factor = simd.splat(1.0 / spread);
-            for lanes in chunks(0..len, S::LANES) {
-                let scaled = (simd.load_first(from.add(lanes.start), lanes.len()) - center) * factor;
-                sink.store(simd, [[scaled]], (row, lanes.start), (1, lanes.len()));
+            let mean = simd.splat(sum / len as f32);
+            let squares = fold(
+                simd,
+                (from, len),
+                0.0,
+                #[inline(always)]
+                |_, _, x| (x - mean) * (x - mean),
+                add,
+            );
+            (sum / len as f32, (squares.sum() / len as f32 + epsilon).sqrt())
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn band(&self, input: Rows, sink: &Sink, rows: usize, len: usize) {
+        let (simd, source) = (self.simd, if self.norm.is_some() { input } else { sink.result });
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.norm.is_none() && len <= SHORT_ROW && !len.is_multiple_of(S::LANES) {
+                return softmax_across(simd, input, sink.result, rows, len);
+            }
+            // One row's sums wait for each other. With nothing stored between them, those of several rows overlap.
+            let mut statistics = [(0.0, 0.0); 16];
+            for rows in chunks(0..rows, (2048 / len).clamp(1, statistics.len())) {
+                for (row, own) in rows.clone().zip(&mut statistics) {
+                    *own = self.statistics(input.at(row, 0), sink.result.at(row, 0), len);
+                }
+                for (row, &(center, spread)) in rows.zip(&statistics) {
+                    let (center, factor) = (simd.splat(center), simd.splat(1.0 / spread));
+                    for lanes in chunks(0..len, S::LANES) {
+                        let scaled = (simd.load_first(source.at(row, lanes.start), lanes.len()) - center) * factor;
+                        sink.store(simd, [[scaled]], (row, lanes.start), (1, lanes.len()));
+                    }
+                }
             }
         }
     }
@@ -163,11 +214,7 @@ impl<S: Simd> Kernel for RowWise<S> {
                 unsafe {
                     self.simd.enter(
                         #[inline(always)]
-                        || {
-                            for row in 0..band.len() {
-                                self.row(input.at(row, 0), &sink, row, len);
-                            }
-                        },
+                        || self.band(input, &sink, band.len(), len),
                     );
                     self.epilogue.finish(self.simd, frame, corner, sink.result, band.len(), len);
                 }

@@ -67,6 +67,21 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
     V::select(zero.less(x), V::select(x.equal(infinity), infinity, finite), not_positive)
 }
 
+#[inline(always)]
+pub(crate) fn log1p<V: Vector>(x: V) -> V {
+    let (one, sum) = (x.like(1.0), x + x.like(1.0));
+    // The quotient makes up for the rounding of the sum.
+    let correction = V::select(x.less(x.like(1e8)), x / (sum - one), one);
+    V::select(sum.equal(one), x, log(sum) * correction)
+}
+
+/// `x` to a power that is no whole number. The error grows with the result's logarithm, to 1e-5 at the ends of the range.
+#[inline(always)]
+pub(crate) fn fractional_power<V: Vector>(x: V, power: f32) -> V {
+    let base = V::select(x.equal(x.like(f32::NEG_INFINITY)), x.abs(), x);
+    exp(log(base) * x.like(power))
+}
+
 /// `1 + 2^x`, infinite for large `x`.
 #[inline(always)]
 fn one_plus_exp2<V: Vector>(x: V) -> V {

@@ -1,6 +1,6 @@
 //! Pooling, reductions, norms, softmax and attention.
 
-use corten_ir::{Binary, DType, Dim, Reduction};
+use corten_ir::{Binary, DType, Dim, Reduction, Window};
 
 use crate::harness::{Tolerance, assert_reached, check};
 use crate::products::{image, window};
@@ -16,6 +16,37 @@ fn pooling() {
         if reduction == Reduction::Sum { case.epilogue(pooled) } else { Ok(pooled) }
     });
     assert_reached(&steps, &["sum pool", "max pool"]);
+}
+
+#[test]
+fn large_pools_take_one_axis_at_a_time() {
+    let steps = check(8, Tolerance::Overall(1e-5), |case| {
+        let (window, reduction) = (window(case, 2, &[7, 9]), case.pick(&[Reduction::Sum, Reduction::Max]));
+        let window = Window { strides: vec![1, 1], ..window };
+        let x = image(case, &window, 5)?;
+        case.graph.pool(reduction, x, window)
+    });
+    assert!(steps.iter().any(|step| step.contains("pool [1, ")), "{steps:?}");
+}
+
+#[test]
+fn softmax_of_short_rows() {
+    check(20, Tolerance::Overall(2e-6), |case| {
+        let shape = [case.size(2, 12), case.rng.usize(2..35).into()];
+        let x = case.strided(DType::F32, &shape)?;
+        case.graph.softmax(x, 1)
+    });
+}
+
+#[test]
+fn layers_of_which_one_row_is_read() {
+    check(10, Tolerance::Overall(2e-5), |case| {
+        let shape = [case.pick(&[1, 3]).into(), case.size(2, 3), 24.into()];
+        let (x, weights, row) = (case.input(&shape), case.weights(&[24, 24])?, case.pick(&[0, 1]));
+        let product = case.graph.norm(x, true, 1e-5).and_then(|normed| case.graph.matmul(normed, weights))?;
+        let sum = case.graph.compute(product + x)?;
+        case.graph.slice(sum, 1, row, 1, 1)
+    });
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn functions_are_right_to_a_few_last_places_over_the_whole_range() {
     let magnitudes =
         (-1600..1600).map(|step| 1.02f32.powi(step)).chain([0.0, 1e-40, 0.5, 2.5, 88.7, f32::MAX, f32::INFINITY]);
     let points: Vec<f32> = magnitudes.flat_map(|x| [x, -x]).chain([f32::NAN]).collect();
-    let relative = [Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Exp, Log, Tanh, Erf, Tan].map(|op| (op, 1e-44));
+    let relative = [Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Exp, Log, Log1p, Tanh, Erf, Tan].map(|op| (op, 1e-44));
     let absolute = [Sigmoid, Silu, Gelu, GeluTanh, Sin, Cos].map(|op| (op, 1.5e-7));
     for (op, amount) in relative.into_iter().chain(absolute) {
         println!("{op:?}");
@@ -60,11 +60,23 @@ fn functions_are_right_to_a_few_last_places_over_the_whole_range() {
 }
 
 #[test]
+fn fractional_powers_are_right_over_the_whole_range() {
+    let special = [0.0, 1.0, -2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    let points = Vec::from_iter((-400..400).map(|step| 1.08f32.powi(step)).chain(special));
+    for power in [-0.75, 1.0 / 3.0, 2.2] {
+        check(1, Tolerance::Each(1e-5, 0.0), |case| {
+            let x = case.given(&[points.len()], points.clone());
+            case.graph.binary_scalar(Binary::Pow, x, power)
+        });
+    }
+}
+
+#[test]
 fn binary_operations_agree_on_special_values() {
     use Binary::*;
     let special = [0.0, 1.5, -2.0, 7.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
     for op in [Add, Sub, Mul, Div, Rem, Mod, Pow, Min, Max, Equal, Less, LessOrEqual] {
-        check(8, Tolerance::Each(2e-7, 0.0), |case| {
+        check(8, Tolerance::Each(if op == Pow { 5e-7 } else { 2e-7 }, 0.0), |case| {
             let a = case.given(&[49], special.iter().flat_map(|&x| [x; 7]).collect());
             let constant = f64::from(case.pick(&special));
             let b = if case.rng.bool() {

@@ -1,13 +1,12 @@
 //! Lowers matmuls and convolutions.
 
-use corten_compile::unreshaped;
+use corten_compile::{repeated_constant, unreshaped};
 use corten_ir::{DType, Dim, Layout, Op, Result, Value};
 
 use super::storage::Range;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands};
 use crate::limits::MOST_ELEMENTS;
-use crate::rewrite::constant;
 use crate::templates::Source;
 use crate::templates::product::{PACKED_DEPTH, Product, Right, packed_len};
 
@@ -36,7 +35,7 @@ impl Lowering<'_> {
             Op::Conv { groups: 1, .. } => self.graph.rank(product),
             _ => return None,
         };
-        let (root, layout) = constant(self.graph, self.graph[product].inputs[1], rank)?;
+        let (root, layout) = repeated_constant(self.graph, self.graph[product].inputs[1], rank)?;
         Some((root, layout.permute(&[rank - 1].into_iter().chain(0..rank - 1).collect::<Vec<_>>())))
     }
 

@@ -1,12 +1,11 @@
 //! How a step reads a value: from memory if it is there, and otherwise by computing it.
 
-use corten_compile::unreshaped;
+use corten_compile::{repeated_constant, unreshaped};
 use corten_ir::{DType, Dim, Layout, Op, Result, Sampling, Value, bail};
 
 use super::storage::is_weights;
 use super::weights::Packing;
 use super::{Held, Lowering, Operands, storable};
-use crate::rewrite::constant;
 use crate::step::Slot;
 use crate::templates::map::Map;
 use crate::templates::{Sink, Source};
@@ -110,7 +109,9 @@ impl Lowering<'_> {
         rank: usize,
         dtype: DType,
     ) -> Result<Source> {
-        let Some((root, layout)) = constant(self.graph, value, rank) else { return self.stored(operands, value) };
+        let Some((root, layout)) = repeated_constant(self.graph, value, rank) else {
+            return self.stored(operands, value);
+        };
         let held = self.pack(root, &layout, dtype, Packing::Dense)?;
         Ok(self.read(operands, held))
     }

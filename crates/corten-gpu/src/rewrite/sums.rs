@@ -3,10 +3,9 @@
 
 use std::collections::HashMap;
 
-use corten_compile::{Uses, rewrite};
+use corten_compile::{Uses, repeated_constant, rewrite};
 use corten_ir::{Binary, DType, Dim, Expr, Graph, Layout, Op, Result, Term, Value};
 
-use super::constant;
 use crate::templates::product::PACKED_DEPTH;
 
 /// An input of a map that is a product, perhaps plus something.
@@ -80,7 +79,7 @@ fn multiplies_rows(graph: &Graph, value: Value) -> bool {
         op => matches!(op, Op::MatMul),
     };
     let is_whole = |(_, layout): (_, Layout)| layout.shape[0].known_factor().is_multiple_of(PACKED_DEPTH as u64);
-    is_by_rows && !node.is_constant && constant(graph, node.inputs[1], 2).is_some_and(is_whole)
+    is_by_rows && !node.is_constant && repeated_constant(graph, node.inputs[1], 2).is_some_and(is_whole)
 }
 
 /// In the `new` graph, the rows and the matrix that `product` multiplies.
@@ -94,6 +93,6 @@ fn factors(graph: &Graph, product: Value, new: &mut Graph, copies: &HashMap<Valu
             .zip(&window.strides)
             .for_each(|(stride, &step)| *stride = &*stride * Dim::from(step));
     }
-    let (root, matrix) = constant(graph, inputs[1], 2).expect("it multiplies rows");
+    let (root, matrix) = repeated_constant(graph, inputs[1], 2).expect("it multiplies rows");
     Ok([new.view(copies[&inputs[0]], rows)?, new.view(copies[&root], matrix)?])
 }

@@ -180,6 +180,12 @@ impl Code {
                     Instruction::Load(source) => x = fetch(simd, source, inputs, slots, patch),
                     Instruction::Save(slot) => _ = slots[slot].write(x),
                     Instruction::Unary(op) => x = unary(simd, op, x),
+                    Instruction::Binary(Binary::Pow, Source::Constant(power)) if power.fract().abs() > 0.0 => {
+                        x.iter_mut().for_each(
+                            #[inline(always)]
+                            |x| *x = math::fractional_power(*x, power),
+                        );
+                    }
                     Instruction::Binary(op, source) => {
                         x = binary(simd, op, x, fetch(simd, source, inputs, slots, patch))
                     }
@@ -289,6 +295,7 @@ fn unary<S: Simd>(simd: S, op: Unary, mut x: Block<S>) -> Block<S> {
         Unary::Sqrt => each!(x[i] = x[i].sqrt()),
         Unary::Exp => by_fours!(x = math::exp),
         Unary::Log => by_fours!(x = math::log),
+        Unary::Log1p => by_fours!(x = math::log1p),
         Unary::Tanh => by_fours!(x = math::tanh),
         Unary::Erf => by_fours!(x = math::erf),
         Unary::Sigmoid => by_fours!(x = math::sigmoid),

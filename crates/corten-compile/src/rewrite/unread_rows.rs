@@ -4,13 +4,17 @@
 
 use std::collections::HashMap;
 
-use corten_compile::{Uses, rewrite};
 use corten_ir::{Dim, Graph, Layout, Op, Result, Type, Value};
 
-use super::constant;
+use super::{repeated_constant, rewrite};
+use crate::Uses;
 
-pub fn drop_unread_rows(graph: &Graph) -> Result<Graph> {
+/// The new graph, if there were such rows.
+pub fn drop_unread_rows(graph: &Graph) -> Result<Option<Graph>> {
     let wanted = wanted_rows(graph);
+    if wanted.keys().all(|&value| matches!(graph[value].op, Op::View(_))) {
+        return Ok(None);
+    }
     let (mut copies, mut shortened) = (HashMap::new(), HashMap::new());
     rewrite(graph, |new, old, copy| {
         let node = &graph[old];
@@ -27,7 +31,7 @@ pub fn drop_unread_rows(graph: &Graph) -> Result<Graph> {
         let short = match &node.op {
             Op::View(_) => take(new, &node.inputs[0])?,
             Op::MatMul => {
-                let (root, layout) = constant(graph, node.inputs[1], 2).expect("it works row by row");
+                let (root, layout) = repeated_constant(graph, node.inputs[1], 2).expect("it works row by row");
                 let (left, weights) = (take(new, &node.inputs[0])?, new.view(copies[&root], layout)?);
                 new.matmul(left, weights)?
             }
@@ -43,6 +47,7 @@ pub fn drop_unread_rows(graph: &Graph) -> Result<Graph> {
         shortened.insert(old, short);
         Ok(copy)
     })
+    .map(Some)
 }
 
 /// The values that work row by row and whose readers all want the same few rows, with those rows.
@@ -66,7 +71,7 @@ fn works_by_rows(graph: &Graph, value: Value) -> bool {
     let node = &graph[value];
     let is_by_rows = match &node.op {
         Op::Map(_) | Op::Norm { .. } | Op::Softmax => true,
-        Op::MatMul => constant(graph, node.inputs[1], 2).is_some(),
+        Op::MatMul => repeated_constant(graph, node.inputs[1], 2).is_some(),
         Op::View(layout) => {
             let is_whole = layout.is_contiguous() && graph.count(value) == graph.count(node.inputs[0]);
             is_whole && layout.shape.last() == graph.shape(node.inputs[0]).last()
@@ -80,8 +85,8 @@ fn works_by_rows(graph: &Graph, value: Value) -> bool {
 fn picks(graph: &Graph, view: Value) -> Option<Layout> {
     let Op::View(Layout { shape, strides, offset }) = &graph[view].op else { return None };
     let (of, (len, shape), (step, strides)) = (graph[view].inputs[0], shape.split_last()?, strides.split_last()?);
-    let count = |value: Value| graph.count(value).evaluate(graph.call_symbols());
-    if !(len == width(graph, of) && step.is(1) && !shape.is_empty() && count(view) <= count(of) / 2) {
+    let is_half = || !graph.guards.less(graph.count(of), graph.count(view) * 2);
+    if !(len == width(graph, of) && step.is(1) && !shape.is_empty() && is_half()) {
         return None;
     }
     let strides = strides.iter().map(|stride| stride.exact_div(len)).collect::<Option<_>>()?;
