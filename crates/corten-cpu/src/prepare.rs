@@ -1,10 +1,12 @@
 //! Rewrites nodes into the forms that the kernels take.
 
 use corten_compile::{drop_unread_rows, rewrite, split_strided_norms};
-use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, PadMode, Reduction, Result, Term, Value, Window};
+use corten_ir::{
+    Binary, DType, Dim, Graph, Layout, Math, Node, Op, PadMode, Reduction, Result, Term, Type, Unary, Value, Window,
+};
 
-use crate::kernels::{Method, method, pads_itself};
-use crate::recast::recast_convolutions;
+use crate::kernels::{Method, method, mixes, pads_itself};
+use crate::recast::{self, recast_convolutions};
 use crate::simd::Simd;
 use crate::subnormals;
 
@@ -39,7 +41,8 @@ pub(crate) fn prepare<S: Simd>(simd: S, graph: &Graph) -> Result<Graph> {
                 Ok(gate_the_weights(graph, value)?.unwrap_or(value))
             }
             Op::MatMul if node.ty.dtype == DType::F32 => Ok(dot_products(graph, value)?.unwrap_or(value)),
-            Op::Pool { reduction, window } => pool_in_planes(graph, reduction, node.inputs[0], window),
+            Op::Resize { ref axes } if node.ty.dtype.is_byte() && mixes(axes) => resize_as_floats(graph, &node),
+            Op::Pool { reduction, window } => recast::pool(graph, reduction, node.inputs[0], window),
             Op::Reduce { reduction, axes } => {
                 let runs = axes.chunk_by(|&a, &b| graph.shape(node.inputs[0])[a + 1..b].iter().all(|size| size.is(1)));
                 let runs: Vec<Vec<usize>> = runs.map(<[usize]>::to_vec).collect();
@@ -101,32 +104,13 @@ fn gate_the_weights(graph: &mut Graph, conv: Value) -> Result<Option<Value>> {
     graph.add_like(&node, &[image, weights]).map(Some)
 }
 
-/// Pools the first of more than two spatial axes on its own, with the others taken as channels.
-fn pool_in_planes(graph: &mut Graph, reduction: Reduction, image: Value, window: Window) -> Result<Value> {
-    if window.kernel.len() <= 2 {
-        return pool_by_axes(graph, reduction, image, window);
-    }
-    let shape = graph.shape(image).to_vec();
-    let slices = graph.reshape(image, &[&[&shape[0] * &shape[1]], &shape[2..]].concat())?;
-    let slices = pool_in_planes(graph, reduction, slices, window.axes(1..window.kernel.len()))?;
-    let slice = graph.shape(slices)[1..].to_vec();
-    let line = graph.reshape(slices, &[shape[0].clone(), shape[1].clone(), slice.iter().product()])?;
-    let pooled = graph.pool(reduction, line, window.axes(0..1))?;
-    let shape = [&graph.shape(pooled)[..2], &slice].concat();
-    graph.reshape(pooled, &shape)
-}
-
-/// Large windows that overlap share most of their work if the rows are pooled first, and then the columns.
-fn pool_by_axes(graph: &mut Graph, reduction: Reduction, image: Value, window: Window) -> Result<Value> {
-    let is_large = matches!(window.kernel[..], [rows, columns] if rows * columns >= 2 * (rows + columns) + 8);
-    if !(is_large && window.strides == [1, 1] && window.is_padded() && graph.dtype(image) == DType::F32) {
-        return graph.pool(reduction, image, window);
-    }
-    (0..2).try_fold(image, |image, other| {
-        let mut line = window.clone();
-        (line.kernel[other], line.before[other], line.after[other]) = (1, Dim::ZERO, Dim::ZERO);
-        graph.pool(reduction, image, line)
-    })
+fn resize_as_floats(graph: &mut Graph, resize: &Node) -> Result<Value> {
+    let (Type { dtype, shape }, floats) = (&resize.ty, graph.cast(resize.inputs[0], DType::F32)?);
+    let mixed = graph.add(resize.op.clone(), &[floats], Type::new(DType::F32, shape.clone()))?;
+    let mut scalar = graph.sibling();
+    let (x, (least, most)) = (scalar.input(0, Type::new(DType::F32, Vec::new())), dtype.range().into_inner());
+    let byte = scalar.compute(x.apply(Unary::Round).at_least(least as f64).at_most(most as f64).to(*dtype))?;
+    graph.map(&scalar.as_expr(byte)?, &[mixed], shape)
 }
 
 /// Pads one axis to `size` with slices of `x` itself.

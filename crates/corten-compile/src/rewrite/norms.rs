@@ -52,7 +52,8 @@ pub(super) fn find_log_sum(graph: &mut Graph, value: Value) -> Result<Option<Val
     });
     let Some((shifted, axes)) = matched else { return Ok(None) };
     let (dtype, wide) = (graph.dtype(value), graph.dtype(value).accumulator());
-    let peaks = graph.compute(shifted.equals(0.0).to(wide))?;
+    // One at the peaks and zero elsewhere. A comparison that both maps shared would be stored.
+    let peaks = graph.compute(shifted.apply(Unary::Sign).to(wide) + 1.0)?;
     let others = graph.compute(shifted.equals(0.0).pick(0.0, shifted.to(wide).apply(Unary::Exp)))?;
     let (peaks, others) = (graph.reduce(Reduction::Sum, peaks, &axes)?, graph.reduce(Reduction::Sum, others, &axes)?);
     graph.compute((peaks - 1.0 + others).apply(Unary::Log1p).to(dtype)).map(Some)

@@ -27,6 +27,12 @@ fn small_power(expr: &mut Expr, position: usize) -> Option<usize> {
         0.5 => Some(expr.push(Term::Unary(Unary::Sqrt, x), dtype)),
         2.0 => Some(times_x(expr, x)),
         3.0 => Some([(); 2].into_iter().fold(x, |power, ()| times_x(expr, power))),
+        // A narrower type would round the square.
+        4.0 if dtype.size() >= 4 => Some(times_x(expr, x)).map(|y| expr.push(Term::Binary(Binary::Mul, y, y), dtype)),
+        -1.0 => {
+            let one = expr.push(Term::Constant(1.0.into()), dtype);
+            Some(expr.push(Term::Binary(Binary::Div, one, x), dtype))
+        }
         _ => None,
     }
 }

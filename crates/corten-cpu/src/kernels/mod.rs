@@ -33,6 +33,7 @@ pub(crate) use self::chain::link;
 pub(crate) use self::copy::copy;
 pub(crate) use self::kernel::{Frame, Kernel};
 pub(crate) use self::product::pads_itself;
+pub(crate) use self::resize::mixes;
 use crate::lowering::Lowering;
 use crate::simd::Simd;
 

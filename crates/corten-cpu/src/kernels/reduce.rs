@@ -4,7 +4,7 @@ use corten_compile::unreshaped;
 use corten_ir::{Binary, DType, Dim, Graph, Layout, Op, Reduction, Result, Term, Value, around};
 
 use super::fits::{contiguous_as, with_adjacent_columns};
-use super::rows::fold;
+use super::rows::{across_lanes, fold};
 use super::{Frame, Kernel};
 use crate::axes::{Split, chunks};
 use crate::lowering::Lowering;
@@ -165,7 +165,7 @@ unsafe fn along_row<S: Simd>(
     combine: impl Fn(S::V, S::V) -> S::V + Copy,
 ) -> f32 {
     // SAFETY: the caller's promise that both may be read.
-    let mut vector = unsafe {
+    let vector = unsafe {
         match factors {
             Some(factors) => fold(
                 simd,
@@ -185,11 +185,7 @@ unsafe fn along_row<S: Simd>(
             ),
         }
     };
-    for _ in 0..S::LANES.ilog2() {
-        let (low, high) = vector.interleave(vector);
-        vector = combine(low, high);
-    }
-    vector.to_array()[0]
+    across_lanes::<S>(vector, combine).to_array()[0]
 }
 
 /// Reduces the rows of a block that is at most four vectors wide.

@@ -12,9 +12,14 @@ use crate::lowering::Lowering;
 use crate::ptr::Ptr;
 use crate::simd::{Simd, Vector};
 
-/// Picking the nearest element only moves it, whatever its type.
+/// Bytes are [mixed](mixes) as floats.
 pub(super) fn supports(graph: &Graph, value: Value, axes: &[Option<Sampling>]) -> bool {
-    graph.dtype(value) == DType::F32 || axes.iter().flatten().all(|axis| matches!(axis.filter, Filter::Nearest(_)))
+    graph.dtype(value) == DType::F32 || graph.dtype(value).is_byte() && !graph[value].is_constant || !mixes(axes)
+}
+
+/// Picking the nearest element only moves it, whatever its type.
+pub(crate) fn mixes(axes: &[Option<Sampling>]) -> bool {
+    axes.iter().flatten().any(|axis| !matches!(axis.filter, Filter::Nearest(_)))
 }
 
 pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axes: &[Option<Sampling>]) -> Result<()> {
@@ -22,9 +27,12 @@ pub(super) fn lower<S: Simd>(lowering: &mut Lowering<S>, value: Value, axes: &[O
     let (input, dtype) = (graph[value].inputs[0], graph.dtype(value));
     let mut shape = graph.shape(input).to_vec();
     let mut source = lowering.operand_fitting(input, contiguous_as(&shape))?;
-    // Inner axes first: the outer ones then work on long rows.
-    let mut changes =
-        axes.iter().enumerate().rev().filter_map(|(axis, sampling)| Some((axis, (*sampling)?))).peekable();
+    let mut changes = Vec::from_iter(axes.iter().enumerate().filter_map(|(axis, own)| Some((axis, (*own)?))));
+    // The inner axes are the slow ones, and so come while the tensor is smallest.
+    if !graph.guards.less(graph.count(value), graph.count(input)) {
+        changes.reverse();
+    }
+    let mut changes = changes.into_iter().peekable();
     while let Some((axis, sampling)) = changes.next() {
         let from = source.fitted(contiguous_as(&around(&shape, axis..=axis)));
         shape[axis] = graph.shape(value)[axis].clone();

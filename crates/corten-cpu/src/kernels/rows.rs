@@ -56,6 +56,16 @@ pub(super) unsafe fn fold<S: Simd>(
     combine(combine(partial[0], partial[1]), combine(partial[2], partial[3]))
 }
 
+/// Combines all of a vector's lanes, and leaves the result in each.
+#[inline(always)]
+pub(super) fn across_lanes<S: Simd>(mut vector: S::V, combine: impl Fn(S::V, S::V) -> S::V) -> S::V {
+    for _ in 0..S::LANES.ilog2() {
+        let (low, high) = vector.interleave(vector);
+        vector = combine(low, high);
+    }
+    vector
+}
+
 /// Writes `exp(x - max(x))` of a row to `to`, which may be the row itself, and returns the sum.
 ///
 /// # Safety
@@ -72,12 +82,7 @@ pub(super) unsafe fn exponentiate<S: Simd>(simd: S, from: Ptr<f32>, to: Ptr<f32>
             |_, _, x| x,
             S::V::max,
         );
-        // Each round leaves the larger of two halves in both.
-        let mut peak = peaks;
-        for _ in 0..S::LANES.ilog2() {
-            let (low, high) = peak.interleave(peak);
-            peak = low.max(high);
-        }
+        let peak = across_lanes::<S>(peaks, S::V::max);
         let powers = fold(
             simd,
             (from, len),

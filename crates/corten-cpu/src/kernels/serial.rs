@@ -1,6 +1,7 @@
 //! Primitives in which each element waits for the one before: running totals, ranking, scattering and suppression,
 //! and also reductions of integers. They are plain loops, compiled for each of the common types.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 
 use corten_ir::reference::{resolve_index, suppress_group};
@@ -8,6 +9,7 @@ use corten_ir::{Binary, DType, Dim, Graph, Op, Reduction, Result, Value, around}
 
 use super::fits::contiguous_as;
 use super::{Frame, Kernel, copy};
+use crate::axes::Split;
 use crate::lowering::Lowering;
 use crate::ptr::Ptr;
 use crate::simd::Simd;
@@ -61,15 +63,11 @@ numbers! {
     u8: u8::wrapping_add, u8::wrapping_mul, i64::from;
 }
 
+#[inline(always)]
 fn float_key(number: f32) -> i64 {
-    let size = i64::from(number.abs().to_bits());
-    if number.is_nan() {
-        i64::MAX
-    } else if number < 0.0 {
-        -size
-    } else {
-        size
-    }
+    // With no branch, which the signs of scores would defeat.
+    let (size, sign) = (i64::from(number.abs().to_bits()), i64::from(number.to_bits() as i32 >> 31));
+    if number.is_nan() { i64::MAX } else { (size ^ sign) - sign }
 }
 
 pub(super) fn supports(graph: &Graph, value: Value) -> bool {
@@ -170,9 +168,9 @@ impl<T: Number> Serial<T> {
                     });
                     continue;
                 }
-                for (row, at) in (1..len).flat_map(|row| (0..inner).map(move |at| (row, at))) {
-                    let total = to.add((row - 1) * down + at).read().join(op, from.add(row * inner + at).read());
-                    to.add(row * down + at).write(total);
+                for row in 1..len {
+                    let (before, next, totals) = (to.add((row - 1) * down), from.add(row * inner), to.add(row * down));
+                    (0..inner).for_each(|at| totals.add(at).write(before.add(at).read().join(op, next.add(at).read())));
                 }
             }
         }
@@ -181,15 +179,24 @@ impl<T: Number> Serial<T> {
     unsafe fn rank(frame: &Frame, largest: bool) -> Result<()> {
         let ([rows, count, _], [_, len, _]) = (frame.shape(0), frame.shape(1));
         corten_host::afford(len.min(2 * count) * rows.min(frame.team.size()) * size_of::<(i64, usize)>())?;
-        frame.team.share(rows, rows * len * 4, &|tasks| {
+        let bands = Split::at_most(rows, 1, 4096 / len);
+        frame.team.share(bands.parts, rows * len * 4, &|tasks| {
             let mut best: Vec<(i64, usize)> = Vec::new();
-            for row in tasks {
+            for row in tasks.flat_map(|task| bands.part(task)) {
                 // SAFETY: the caller's promise; this is one row of the input.
                 let elements = unsafe { read(frame.first::<T>(1).add(row * len), len) };
+                let keys = elements.map(|element| element.key() ^ -i64::from(largest)).enumerate();
+                if count == 1 {
+                    let better =
+                        |best: (usize, i64), next: (usize, i64)| select_unpredictable(next.1 < best.1, next, best);
+                    // SAFETY: each row of the result belongs to one task.
+                    unsafe { frame.first::<i64>(0).add(row).write(keys.fold((0, i64::MAX), better).0 as i64) };
+                    continue;
+                }
                 // Candidates pile up until there are twice too many. Most elements then fail one comparison.
                 let mut bar = None;
                 best.clear();
-                for (position, key) in elements.map(|element| element.key() ^ -i64::from(largest)).enumerate() {
+                for (position, key) in keys {
                     if bar.is_none_or(|bar| key < bar) {
                         best.push((key, position));
                         if best.len() == 2 * count {

@@ -1,10 +1,12 @@
-//! Recasts convolutions that suit no kernel as ones that do.
+//! Recasts convolutions and pools that suit no kernel as ones that do.
 
 mod padding;
+mod pools;
 
 use corten_compile::{optimize, rewrite};
 use corten_ir::{DType, Dim, Graph, Layout, Math, Op, PadMode, Result, Tensor, Value, Window, dims};
 
+pub(crate) use self::pools::pool;
 use crate::kernels::{Method, method};
 use crate::simd::Simd;
 

@@ -20,13 +20,15 @@ fn pooling() {
 
 #[test]
 fn large_pools_take_one_axis_at_a_time() {
-    let steps = check(8, Tolerance::Overall(1e-5), |case| {
+    let steps = check(16, Tolerance::Overall(1e-5), |case| {
         let (window, reduction) = (window(case, 2, &[7, 9]), case.pick(&[Reduction::Sum, Reduction::Max]));
         let window = Window { strides: vec![1, 1], ..window };
-        let x = image(case, &window, 5)?;
+        let channels = case.pick(&[1, 3, 5, 5]);
+        let x = image(case, &window, channels)?;
         case.graph.pool(reduction, x, window)
     });
     assert!(steps.iter().any(|step| step.contains("pool [1, ")), "{steps:?}");
+    assert_reached(&steps, &["map"]);
 }
 
 #[test]

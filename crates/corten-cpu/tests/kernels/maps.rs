@@ -89,3 +89,30 @@ fn binary_operations_agree_on_special_values() {
         });
     }
 }
+
+#[test]
+fn casts_of_floats_agree_to_the_bit() {
+    let ordinary = (-300..300).map(|step| step as f32 * 0.37 * 1.03f32.powi(step));
+    for extremes in [vec![-0.0, 1e-40, 65520.0, 3e9], vec![1e19, -1e30, f32::INFINITY, f32::NAN]] {
+        let points = Vec::from_iter(ordinary.clone().chain(extremes));
+        for dtype in [DType::Bool, DType::I32, DType::I64, DType::U32, DType::F16, DType::F64] {
+            check(1, Tolerance::Each(0.0, 0.0), |case| {
+                let x = case.given(&[points.len()], points.clone());
+                case.graph.cast(x, dtype)
+            });
+        }
+    }
+}
+
+#[test]
+fn integer_division_agrees_for_every_sign() {
+    let special = [0.0, 1.0, -1.0, 3.0, -7.0, 20.0, i64::MIN as f32];
+    for op in [Binary::Div, Binary::Rem, Binary::Mod, Binary::Min, Binary::Max] {
+        check(1, Tolerance::Each(0.0, 0.0), |case| {
+            let a = case.given(&[49], special.iter().flat_map(|&x| [x; 7]).collect());
+            let b = case.given(&[49], special.repeat(7));
+            let (a, b) = (case.graph.cast(a, DType::I64)?, case.graph.cast(b, DType::I64)?);
+            case.graph.binary(op, a, b)
+        });
+    }
+}

@@ -20,6 +20,19 @@ fn resize() {
 }
 
 #[test]
+fn bytes_are_resized_as_floats() {
+    let steps = check(10, Tolerance::Step, |case| {
+        let (dtype, filter) =
+            (case.pick(&[DType::U8, DType::I8]), case.pick(&[Filter::Linear, Filter::Cubic(Real(-0.75))]));
+        let (shape, sampling) =
+            ([case.size(5, 1), case.size(5, 1), 3.into()], Sampling::new(filter, Alignment::HalfPixel));
+        let x = case.strided(dtype, &shape)?;
+        case.graph.resize(x, &[(0, &shape[0] * 2, sampling), (1, &shape[1] * 2, sampling)])
+    });
+    assert_reached(&steps, &["resize"]);
+}
+
+#[test]
 fn serial_primitives() {
     let steps = check(200, Tolerance::Overall(1e-5), |case| {
         let dtype = case.pick(&[DType::F32, DType::I64, DType::I32, DType::U8]);

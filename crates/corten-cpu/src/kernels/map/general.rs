@@ -2,6 +2,7 @@
 //! at a time, as `i64` or `f64`, and rounded to its type as the reference does.
 
 use corten_ir::{Binary, DType, Expr, Scalar, Term, Unary, reference};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Plane;
@@ -110,7 +111,10 @@ unsafe fn store(plane: Plane, strip: &[i64]) {
             DType::I32 | DType::U32 => each(plane, strip, |x| x as u32),
             DType::U8 | DType::I8 | DType::Bool => each(plane, strip, |x| x as u8),
             DType::F32 => each(plane, strip, |x| float(x) as f32),
-            DType::F16 => each(plane, strip, |x| f16::from_f32(float(x) as f32)),
+            DType::F16 => {
+                let places = (0..strip.len()).map(|at| plane.from(0, at).start.cast::<f16>());
+                places.zip(halves(strip)).for_each(|(place, half)| place.write(half));
+            }
             DType::BF16 => each(plane, strip, |x| bf16::from_f32(float(x) as f32)),
             dtype => {
                 for (at, &value) in strip.iter().enumerate() {
@@ -145,8 +149,12 @@ fn compute(expr: &Expr, term: Term, dtype: DType, earlier: &[Strip], own: &mut [
         Term::Cast(a) if is_integer && dtype == DType::Bool => each!(|a| (a != 0).into()),
         Term::Cast(a) if is_integer && dtype.is_float() => each!(|a| bits(a as f64)),
         Term::Cast(a) if is_integer || (is_real && dtype.is_float()) => each!(|a| a),
+        Term::Cast(a) if is_real && dtype == DType::Bool => each!(|a| (float(a) != 0.0).into()),
+        Term::Cast(a) if is_real && fit_integers(&earlier[a][..own.len()]) => each!(|a| float(a) as i64),
         Term::Cast(a) => each!(|a| widen(narrow(a, source).cast(dtype))),
         Term::Unary(Unary::Not, a) if dtype == DType::Bool => each!(|a| a ^ 1),
+        Term::Unary(Unary::Abs, a) if is_real => each!(|a| a & i64::MAX),
+        Term::Unary(Unary::Abs, a) if is_integer => each!(|a| a.wrapping_abs()),
         Term::Unary(op, a) => each!(|a| widen(reference::unary(op, narrow(a, source), dtype))),
         Term::Binary(op, a, b) => match op {
             Binary::Add if is_real => each!(|a, b| bits(float(a) + float(b))),
@@ -159,6 +167,13 @@ fn compute(expr: &Expr, term: Term, dtype: DType, earlier: &[Strip], own: &mut [
             Binary::Add if is_integer => each!(|a, b| a.wrapping_add(b)),
             Binary::Sub if is_integer => each!(|a, b| a.wrapping_sub(b)),
             Binary::Mul if is_integer => each!(|a, b| a.wrapping_mul(b)),
+            Binary::Min if is_integer => each!(|a, b| a.min(b)),
+            Binary::Max if is_integer => each!(|a, b| a.max(b)),
+            Binary::Div if is_integer => each!(|a, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+            Binary::Rem | Binary::Mod if is_integer => each!(|a, b| match a >= 0 && b > 0 {
+                true => a % b,
+                false => widen(reference::binary(op, a.into(), b.into())),
+            }),
             Binary::And if is_integer => each!(|a, b| a & b),
             Binary::Or if is_integer => each!(|a, b| a | b),
             Binary::Xor if is_integer => each!(|a, b| a ^ b),
@@ -170,6 +185,28 @@ fn compute(expr: &Expr, term: Term, dtype: DType, earlier: &[Strip], own: &mut [
         },
     }
     round(dtype, own);
+}
+
+/// Whether `as i64` gives what the reference does, which wraps where that saturates.
+#[inline(always)]
+fn fit_integers(strip: &[i64]) -> bool {
+    strip.iter().fold(true, |fit, &x| fit & (float(x).abs() < 9e18))
+}
+
+/// Converting many at once uses the processor's instructions for it.
+#[inline(never)]
+fn halves(strip: &[i64]) -> [f16; STRIP] {
+    let (mut singles, mut halves) = ([0.0; STRIP], [f16::ZERO; STRIP]);
+    singles.iter_mut().zip(strip).for_each(|(single, &x)| *single = float(x) as f32);
+    halves.convert_from_f32_slice(&singles);
+    halves
+}
+
+#[inline(never)]
+fn round_to_halves(strip: &mut [i64]) {
+    let mut singles = [0.0; STRIP];
+    halves(strip).convert_to_f32_slice(&mut singles);
+    strip.iter_mut().zip(singles).for_each(|(x, single)| *x = bits(single.into()));
 }
 
 #[inline(always)]
@@ -184,6 +221,7 @@ fn round(dtype: DType, strip: &mut [i64]) {
         DType::I32 => each(strip, |x| (x as i32).into()),
         DType::U32 => each(strip, |x| (x as u32).into()),
         DType::F32 => each(strip, |x| bits((float(x) as f32).into())),
+        DType::F16 => round_to_halves(strip),
         _ => each(strip, |x| widen(narrow(x, dtype).cast(dtype))),
     }
 }
