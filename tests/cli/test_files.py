@@ -189,3 +189,29 @@ def test_saving_keeps_links_and_permissions(pair):
     assert Path("private.npz").read_bytes() == Path("new.npz").read_bytes()
     assert os.stat("private.npz").st_mode & 0o777 == 0o600
     assert os.stat("new.npz").st_mode == os.stat("a.npy").st_mode
+
+
+def npy(header, version=1):
+    return b"\x93NUMPY" + bytes([version, 0]) + len(header).to_bytes(2 if version == 1 else 4, "little") + header
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (npy(b"[" * 100), "its descr cannot be read"),
+        (b"\x93NUMPY\3\0\xff\xff\xff\xff", "over 64 KiB"),
+        (npy(b"{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}"), "its shape cannot be read"),
+        (npy(b"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1,)}"), "a record"),
+        (npy(b"{'descr': '<U3', 'fortran_order': False, 'shape': (1,)}"), '"<U3"'),
+    ],
+    ids=["brackets", "length", "shape", "record", "text"],
+)
+def test_a_header_that_cannot_be_used_is_refused(content, words):
+    Path("x.npy").write_bytes(content)
+    assert words in refused("run", save(echo()), "x.npy")
+
+
+def test_a_header_as_other_writers_spell_it():
+    Path("x.npy").write_bytes(npy(b'{"shape":(2L,),"fortran_order":False,"descr":"<f4"}', 2) + np.float32([1, 2]).data)
+    call("run", save(echo()), "x.npy", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [1, 2]

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{BufRead, Seek};
 
 use corten::{Error, Result};
-use corten_ir::{bail, ensure, error};
+use corten_ir::{bail, ensure, error, fallible};
 use image::codecs::png::PngDecoder;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, Limits, RgbImage, Rgba32FImage};
@@ -22,6 +22,8 @@ const MOST_PIXELS: u64 = 1 << 28;
 pub(super) fn check_size(width: u64, height: u64) -> Result<Size> {
     let allowed = (1..=MOST_PIXELS).contains(&width.saturating_mul(height));
     ensure!(allowed, Input, "a picture must have from 1 to {MOST_PIXELS} pixels, not {width}x{height}");
+    // The decoders would abort where memory is short.
+    fallible::with_room::<[u16; 4]>((width * height) as usize)?;
     Ok([width as u32, height as u32])
 }
 

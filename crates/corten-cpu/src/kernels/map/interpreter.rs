@@ -89,9 +89,13 @@ macro_rules! each {
 
 /// Applies a long function to an accumulator.
 macro_rules! by_fours {
-    ($block:ident = $function:path) => {
-        for four in $block.as_chunks_mut().0 {
-            *four = $function(Quad::of(*four)).split();
+    ($simd:ident, $block:ident = $function:path) => {
+        if const { S::IS_FALLBACK } {
+            $block.iter_mut().for_each(|vector| *vector = $simd.enter(|| $function(*vector)));
+        } else {
+            for four in $block.as_chunks_mut().0 {
+                *four = $function(Quad::of(*four)).split();
+            }
         }
     };
 }
@@ -181,10 +185,12 @@ impl Code {
                     Instruction::Save(slot) => _ = slots[slot].write(x),
                     Instruction::Unary(op) => x = unary(simd, op, x),
                     Instruction::Binary(Binary::Pow, Source::Constant(power)) if power.fract().abs() > 0.0 => {
-                        x.iter_mut().for_each(
-                            #[inline(always)]
-                            |x| *x = math::fractional_power(*x, power),
-                        );
+                        for vector in &mut x {
+                            *vector = simd.enter(
+                                #[inline(always)]
+                                || math::fractional_power(*vector, power),
+                            );
+                        }
                     }
                     Instruction::Binary(op, source) => {
                         x = binary(simd, op, x, fetch(simd, source, inputs, slots, patch))
@@ -293,17 +299,17 @@ fn unary<S: Simd>(simd: S, op: Unary, mut x: Block<S>) -> Block<S> {
         Unary::Ceil => each!(x[i] = (zero - x[i]).floor().flip_sign(simd.splat(-1.0))),
         Unary::Round => each!(x[i] = x[i].round()),
         Unary::Sqrt => each!(x[i] = x[i].sqrt()),
-        Unary::Exp => by_fours!(x = math::exp),
-        Unary::Log => by_fours!(x = math::log),
-        Unary::Log1p => by_fours!(x = math::log1p),
-        Unary::Tanh => by_fours!(x = math::tanh),
-        Unary::Erf => by_fours!(x = math::erf),
-        Unary::Sigmoid => by_fours!(x = math::sigmoid),
-        Unary::Silu => by_fours!(x = math::silu),
-        Unary::Gelu => by_fours!(x = math::gelu),
-        Unary::GeluTanh => by_fours!(x = math::gelu_tanh),
-        Unary::Sin if within_reduction::<S>(x) => by_fours!(x = math::sin),
-        Unary::Cos if within_reduction::<S>(x) => by_fours!(x = math::cos),
+        Unary::Exp => by_fours!(simd, x = math::exp),
+        Unary::Log => by_fours!(simd, x = math::log),
+        Unary::Log1p => by_fours!(simd, x = math::log1p),
+        Unary::Tanh => by_fours!(simd, x = math::tanh),
+        Unary::Erf => by_fours!(simd, x = math::erf),
+        Unary::Sigmoid => by_fours!(simd, x = math::sigmoid),
+        Unary::Silu => by_fours!(simd, x = math::silu),
+        Unary::Gelu => by_fours!(simd, x = math::gelu),
+        Unary::GeluTanh => by_fours!(simd, x = math::gelu_tanh),
+        Unary::Sin if within_reduction::<S>(x) => by_fours!(simd, x = math::sin),
+        Unary::Cos if within_reduction::<S>(x) => by_fours!(simd, x = math::cos),
         _ => x = by_lanes(simd, x, x, &|x, _| reference::unary(op, x, DType::F32)),
     }
     x

@@ -1,45 +1,22 @@
 //! NumPy's files: `.npy` holds one array, and `.npz` is a zip of those.
 
+mod header;
+
 use std::collections::HashSet;
 use std::io::{self, Read, Seek, Write};
 
 use corten::{DType, Result, Tensor};
-use corten_ir::{bail, error};
-use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
+use corten_ir::{Strided, bail, error, reference};
 use zip::write::FullFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use self::header::Header;
 
 pub(crate) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 pub(crate) const NPZ_MAGIC: &[u8] = b"PK";
 
-/// The start of each NumPy type's name, and the letter that stands for it in a file.
-const KINDS: [(&str, TypeChar); 4] =
-    [("bool", TypeChar::Bool), ("uint", TypeChar::Uint), ("int", TypeChar::Int), ("float", TypeChar::Float)];
-
-/// `None` for a type that NumPy lacks.
-fn kind_of(dtype: DType) -> Option<TypeChar> {
-    let name = |start| if start == "bool" { "bool".to_owned() } else { format!("{start}{}", 8 * dtype.size()) };
-    KINDS.into_iter().find_map(|(start, kind)| (name(start) == dtype.name()).then_some(kind))
-}
-
-fn dtype_of(stored: &TypeStr) -> Option<DType> {
-    // NumPy saves `ml_dtypes` arrays as bare bytes. Of those types, only bfloat16 takes two.
-    if (stored.type_char(), stored.size_field()) == (TypeChar::RawData, 2) {
-        return Some(DType::BF16);
-    }
-    let matches =
-        |dtype: &DType| kind_of(*dtype) == Some(stored.type_char()) && Some(dtype.size()) == stored.num_bytes();
-    DType::ALL.iter().copied().find(matches)
-}
-
 pub fn read_npy(mut file: impl Read) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut file).map_err(|cause| error!(Input, "damaged .npy header: {cause}"))?;
-    let stored = header.dtype();
-    let plain = if let npyz::DType::Plain(stored) = &stored { Some(stored) } else { None };
-    let Some((dtype, endianness)) = plain.and_then(|stored| Some((dtype_of(stored)?, stored.endianness()))) else {
-        bail!(Input, "the array's type is {}, but a model takes booleans, integers or floats", stored.descr());
-    };
-    let shape: Vec<usize> = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+    let Header { dtype, shape, is_swapped, is_fortran } = Header::read(&mut file)?;
     let tensor = Tensor::filled(dtype, &shape, |bytes| {
         file.read_exact(bytes).map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => {
@@ -47,28 +24,17 @@ pub fn read_npy(mut file: impl Read) -> Result<Tensor> {
             }
             _ => error!(Io, "{cause}"),
         })?;
-        if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&endianness) {
+        if is_swapped {
             bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
         }
         Ok(())
     })?;
-    match header.order() {
-        Order::C => Ok(tensor),
-        Order::Fortran => gather(&tensor, header.strides()),
+    if !is_fortran {
+        return Ok(tensor);
     }
-}
-
-/// A row-major copy of elements that are stored with these strides.
-fn gather(stored: &Tensor, strides: &[u64]) -> Result<Tensor> {
-    let (shape, size, source) = (stored.shape(), stored.dtype().size(), stored.bytes());
-    Tensor::filled(stored.dtype(), shape, |bytes| {
-        for (position, element) in bytes.chunks_exact_mut(size).enumerate() {
-            let step = |(rest, offset), (&len, &stride)| (rest / len, offset + rest % len * stride as usize);
-            let (_, offset): (usize, usize) = shape.iter().zip(strides).rfold((position, 0), step);
-            element.copy_from_slice(&source[offset * size..][..size]);
-        }
-        Ok(())
-    })
+    let mut strides = Strided::dense(&Vec::from_iter(shape.iter().rev().copied())).strides;
+    strides.reverse();
+    reference::view(&tensor, &Strided { shape, strides, offset: 0 })
 }
 
 pub fn read_npz(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
@@ -91,14 +57,11 @@ pub fn read_npz(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
 
 /// Types that NumPy lacks are written as `float32`, which holds each of their values exactly.
 pub fn write_npy(mut file: impl Write, tensor: &Tensor) -> io::Result<()> {
-    let Some(kind) = kind_of(tensor.dtype()) else {
+    let Some(code) = header::code_of(tensor.dtype()) else {
         let wide = Tensor::from_fn(DType::F32, tensor.shape(), |position| tensor.get(position));
         return write_npy(file, &wide.map_err(io::Error::other)?);
     };
-    let stored = format!("{}{kind}{}", Endianness::of_machine(), tensor.dtype().size());
-    let stored = npyz::DType::Plain(stored.parse().map_err(io::Error::other)?);
-    let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
-    WriteOptions::new_header_only().dtype(stored).shape(&shape).writer(&mut file).write_header_only()?;
+    file.write_all(&header::write(&code, tensor.shape()))?;
     file.write_all(tensor.bytes())
 }
 
