@@ -1,5 +1,9 @@
 """`corten run` prepares pictures as Pillow would."""
 
+import struct
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -158,3 +162,15 @@ def test_half_a_picture_is_refused(format, words):
     content = Path("picture").read_bytes()
     Path("picture").write_bytes(content[: len(content) * 3 // 4])
     assert words in refused("run", save(echo(shape=OPEN)), "picture")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+def test_a_picture_that_memory_cannot_hold_is_refused():
+    Image.new("RGBA", (1, 1)).save("huge.png")
+    content = bytearray(Path("huge.png").read_bytes())
+    content[16:25] = struct.pack(">IIB", 16000, 16000, 16)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    Path("huge.png").write_bytes(content)
+    capped = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", sys.executable, "-m", "corten", "run"]
+    done = subprocess.run([*capped, EXAMPLE / "model.onnx", "huge.png"], capture_output=True, text=True)
+    assert "cannot allocate 2048000000 bytes" in done.stderr
