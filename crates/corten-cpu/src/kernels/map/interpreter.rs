@@ -185,12 +185,7 @@ impl Code {
                     Instruction::Save(slot) => _ = slots[slot].write(x),
                     Instruction::Unary(op) => x = unary(simd, op, x),
                     Instruction::Binary(Binary::Pow, Source::Constant(power)) if power.fract().abs() > 0.0 => {
-                        for vector in &mut x {
-                            *vector = simd.enter(
-                                #[inline(always)]
-                                || math::fractional_power(*vector, power),
-                            );
-                        }
+                        x = fractional_power(simd, x, power);
                     }
                     Instruction::Binary(op, source) => {
                         x = binary(simd, op, x, fetch(simd, source, inputs, slots, patch))
@@ -313,6 +308,21 @@ fn unary<S: Simd>(simd: S, op: Unary, mut x: Block<S>) -> Block<S> {
         _ => x = by_lanes(simd, x, x, &|x, _| reference::unary(op, x, DType::F32)),
     }
     x
+}
+
+/// It loops over a copy, so that the accumulator can stay in registers.
+#[inline(always)]
+fn fractional_power<S: Simd>(simd: S, x: Block<S>, power: f32) -> Block<S> {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            let mut powers = x;
+            for vector in &mut powers {
+                *vector = math::fractional_power(*vector, power);
+            }
+            powers
+        },
+    )
 }
 
 #[inline(always)]
